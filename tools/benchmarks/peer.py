@@ -78,7 +78,14 @@ def _launcher(corpus: Corpus, bug: str, place: Path) -> Path | None:
             "TORCHINDUCTOR_FX_GRAPH_CACHE": 0,
         }
         run(corpus.program(bug), emptied(place) / "capture.log", variables)
-    return next(place.glob(pattern), None)
+    if not (written := next(place.glob(pattern), None)):
+        return None
+    # It names the warm kernel cache of its capture, and may have lost the options that the bug needs.
+    text = re.sub(r"(?m)^os\.environ\['TORCHINDUCTOR_CACHE_DIR'\].*\n", "", written.read_text())
+    options = corpus.declared(bug, "COMPILE").get("options", {})
+    settings = "".join(f"torch._inductor.config.{name} = {value!r}\n" for name, value in options.items())
+    (launcher := place / "launcher.py").write_text(text.replace("class Repro(", f"{settings}class Repro(", 1))
+    return launcher
 
 
 def _minify(launcher: Path | None, place: Path, limit: float, *flags: str) -> PeerResult:

@@ -1,5 +1,6 @@
 """Runs commands, times them, and prints tables."""
 
+import ast
 import contextlib
 import importlib.metadata
 import json
@@ -84,6 +85,11 @@ class Corpus:
 
     def program(self, bug: str, *arguments: str) -> list[object]:
         return [sys.executable, "-B", self.directory / "program.py", bug, *arguments]
+
+    def declared(self, bug: str, name: str) -> Any:
+        """A constant of the bug's file."""
+        source = (self.directory / "bugs" / f"{bug}.py").read_text()
+        return ast.literal_eval(re.findall(rf"^{name} = (.*)", source, re.MULTILINE)[0])
 
     def capture(self, bug: str, *arguments: str) -> tuple[Run, list[Path]]:
         """With no flags. The repros are moved once they are written."""

@@ -1,7 +1,6 @@
 """What `status` says of an upgrade, beside what the corpus's programs do on that torch."""
 
 import argparse
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.running import TORCH_REPRO, Corpus, print_table, run
@@ -37,8 +36,5 @@ def _change(corpus: Corpus, bug: str, status: int | None, output: str) -> str:
     if not status:
         return "fixed"
     kind = corpus.index[bug]["kind"]
-    source = (corpus.directory / "bugs" / f"{bug}.py").read_text()
-    text = (
-        "wrong result" if kind == "accuracy" else re.findall(r'^SIGNATURE = "(.*)"', source, re.MULTILINE)[0]
-    )
+    text = "wrong result" if kind == "accuracy" else corpus.declared(bug, "SIGNATURE")
     return "kept" if (status < 0 if kind == "crash" else text in output) else "changed"

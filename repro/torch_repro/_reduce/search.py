@@ -88,12 +88,15 @@ class Search:
         """Accepts the first proposal that keeps the failure. `lost` has the edits that did not."""
         bound = complexity(self.best)
 
-        def wanted(proposal: Proposal) -> bool:
-            hopeless = any(edits <= proposal.edits for edits in lost)
-            return not hopeless and complexity(proposal.case) < bound and _is_a_repro(proposal.case)
+        def hopeful(proposal: Proposal) -> bool:
+            return not any(edits <= proposal.edits for edits in lost)
+
+        def is_better(proposal: Proposal) -> bool:
+            return hopeful(proposal) and complexity(proposal.case) < bound and _is_a_repro(proposal.case)
 
         with contextlib.suppress(_Untraceable):
-            verdicts = self._problem.verdicts(proposer(self.view), lambda p: p.case, self.expected, wanted)
+            proposals = filter(is_better, proposer(self.view))
+            verdicts = self._problem.verdicts(proposals, lambda p: p.case, self.expected, hopeful)
             with contextlib.closing(verdicts):
                 for proposal, verdict in verdicts:
                     if verdict.value == "reproduced":

@@ -8,7 +8,7 @@ OPENING: tuple[Pass, ...] = (nodes.remove_chunks, state.drop_backward, rewiring.
 
 # These run until none of them changes anything.
 REPEATED: tuple[Pass, ...] = (
-    # First, as they build no new kernel, and a change to them makes every earlier verdict useless.
+    # First, as they seldom build a new kernel, and a change to them makes every earlier verdict useless.
     state.drop_settings,
     state.drop_code,
     nodes.remove_regions,
