@@ -41,7 +41,12 @@ class Problem:
         return self._verdict(case, _identity(case) + trial, expected, None)
 
     def verdicts(
-        self, items: Iterable[T], case_of: Callable[[T], Case], expected: Failure, wanted: Callable[[T], bool]
+        self,
+        items: Iterable[T],
+        case_of: Callable[[T], Case],
+        expected: Failure,
+        wanted: Callable[[T], bool] = lambda item: True,
+        trial_of: Callable[[T], str] = lambda item: "",
     ) -> Generator[tuple[T, Verdict], None, None]:
         """Asks ahead to keep the workers busy, and forgets what was not waited for, so that their number changes
         nothing. `wanted` is asked again when an item's turn comes.
@@ -51,7 +56,7 @@ class Problem:
         try:
             while True:
                 for item in itertools.islice(pending, width - len(ahead)):
-                    key = _identity(case_of(item))
+                    key = _identity(case_of(item)) + trial_of(item)
                     known = _attempt(key, 0) in self.journal.answers or any(
                         key == entry[1] for entry in ahead
                     )

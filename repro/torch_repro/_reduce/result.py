@@ -44,13 +44,12 @@ class Finisher:
             # Meanwhile the script is written, from what a warm worker sees.
             ablation = beside.submit(self._backends, case, expected, plan)
             warm = judge.judge(oracle.workers, subject, expected, oracle.plan, oracle.timeouts, self.attempts)
-            script, shown = "", None
+            script, works = "", False
             if warm.value == "reproduced" and warm.failure:
-                script, shown = self._script(directory, case, warm.failure, manifest(warm, False))
+                script, works = self._script(directory, case, warm.failure, manifest(warm, False))
         verdict = Verdict.of(judge.observation_of(pending.result()), expected)
         if verdict.value == "passed" and self.attempts > 1:
             verdict = judge.judge(self.fresh, subject, expected, plan, oracle.timeouts, self.attempts)
-        works = shown is not None and shown.result() == Exit.FAILED
         if verdict.value == "reproduced" and verdict.failure:
             script = script or next(scripts_for(case, Trace(), verdict.failure, manifest(verdict, False)))
             written = write_repro(directory, case, manifest(verdict, works), oracle.blobs).manifest
@@ -59,10 +58,8 @@ class Finisher:
             (directory / REPORT).write_text(report, encoding="utf-8")
         return verdict
 
-    def _script(
-        self, directory: Path, case: Case, failure: Failure, manifest: Manifest
-    ) -> tuple[str, Pending | None]:
-        """The first script that fails with compiling on and passes with it off, and its run in a fresh process."""
+    def _script(self, directory: Path, case: Case, failure: Failure, manifest: Manifest) -> tuple[str, bool]:
+        """The first script that fails in a fresh process and passes with compiling off, and whether one does."""
         trials = directory.with_name(f"{directory.name}.scripts")
         trials.mkdir(parents=True, exist_ok=True)
         for digest in case.blobs:
@@ -70,12 +67,12 @@ class Finisher:
         scripts = list(scripts_for(case, self.oracle.trace(case) or Trace(), failure, manifest))
         for text in scripts:
             (path := trials / STANDALONE).write_text(text, encoding="utf-8")
-            on, off = (_run(self.oracle.workers, path, compiling) for compiling in (True, False))
+            on, off = _run(self.fresh, path, True), _run(self.oracle.workers, path, False)
             # Eager may be as unsteady as the compiled code.
             passing = (Exit.OK, Exit.FAILED) if failure.kind == "nondeterminism" else (Exit.OK,)
             if (off.result() in passing) & (on.result() == Exit.FAILED):
-                return text, on if failure.kind == "hang" else _run(self.fresh, path, True)
-        return scripts[0], None
+                return text, True
+        return scripts[0], False
 
     def _backends(self, case: Case, expected: Failure, plan: Plan) -> dict[str, str]:
         oracle, backend = self.oracle, case.state.backend

@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from torch_repro._case.case import Case
 from torch_repro._case.parser import parse_case
@@ -47,6 +47,24 @@ class _View:
         return self.oracle.aten_forms(self.case)
 
 
+@dataclass(eq=False)
+class _Run:
+    """A pass while it runs. `lost` has the edits that did not keep the failure."""
+
+    proposer: Pass
+    lost: list[frozenset[Hashable]] = field(default_factory=list)
+
+    def is_hopeful(self, proposal: Proposal) -> bool:
+        return not any(edits <= proposal.edits for edits in self.lost)
+
+    def proposals(self, view: _View) -> Iterator[Proposal]:
+        bound = complexity(view.case)
+        with contextlib.suppress(_Untraceable):
+            for proposal in filter(self.is_hopeful, self.proposer(view)):
+                if complexity(proposal.case) < bound and _is_a_repro(proposal.case):
+                    yield proposal
+
+
 class Search:
     """`history` has every case that was accepted, the simplest last. It holds when a Stop ends the search."""
 
@@ -62,49 +80,40 @@ class Search:
         return self.history[-1]
 
     def focus(self, suspects: Collection[str]) -> bool:
-        return self._step(focus_on(suspects), [])
+        return self._step([_Run(focus_on(suspects))]) is not None
 
     def reduce(self) -> None:
-        for opening in passes.OPENING:
-            self._sweep(opening)
-        self._repeat()
+        self._to_fixed_point()
         if self._problem.attempts == 1 and self._is_flaky():
             # Some of the passes that were taken at their word were luck.
-            for opening in passes.OPENING:
-                self._sweep(opening)
-            self._repeat()
+            self._to_fixed_point()
 
-    def _repeat(self) -> None:
-        while [repeated for repeated in passes.REPEATED if self._sweep(repeated)]:
+    def _to_fixed_point(self) -> None:
+        self._sweep(passes.OPENING)
+        while self._sweep(passes.REPEATED):
             pass
 
-    def _sweep(self, proposer: Pass) -> bool:
-        before, lost = self.best, list[frozenset[Hashable]]()
-        while self._step(proposer, lost):
-            pass
+    def _sweep(self, proposers: Sequence[Pass]) -> bool:
+        """Each pass in turn, until it gains nothing more."""
+        before, remaining = self.best, [_Run(proposer) for proposer in proposers]
+        while winner := self._step(remaining):
+            remaining = remaining[remaining.index(winner) :]
         return self.best is not before
 
-    def _step(self, proposer: Pass, lost: list[frozenset[Hashable]]) -> bool:
-        """Accepts the first proposal that keeps the failure. `lost` has the edits that did not."""
-        bound = complexity(self.best)
-
-        def hopeful(proposal: Proposal) -> bool:
-            return not any(edits <= proposal.edits for edits in lost)
-
-        def is_better(proposal: Proposal) -> bool:
-            return hopeful(proposal) and complexity(proposal.case) < bound and _is_a_repro(proposal.case)
-
-        with contextlib.suppress(_Untraceable):
-            proposals = filter(is_better, proposer(self.view))
-            verdicts = self._problem.verdicts(proposals, lambda p: p.case, self.expected, hopeful)
-            with contextlib.closing(verdicts):
-                for proposal, verdict in verdicts:
-                    if verdict.value == "reproduced":
-                        lost[:] = [edits - proposal.edits or edits for edits in lost]
-                        self._accept(proposal.case, proposer.__name__.replace("_", " "))
-                        return True
-                    lost.append(proposal.edits)
-        return False
+    def _step(self, runs: Sequence[_Run]) -> _Run | None:
+        """Accepts the first proposal that keeps the failure. The passes share a queue, so that no worker idles."""
+        queue = ((run, proposal) for run in runs for proposal in run.proposals(self.view))
+        verdicts = self._problem.verdicts(
+            queue, lambda item: item[1].case, self.expected, lambda item: item[0].is_hopeful(item[1])
+        )
+        with contextlib.closing(verdicts):
+            for (run, proposal), verdict in verdicts:
+                if verdict.value == "reproduced":
+                    run.lost = [edits - proposal.edits or edits for edits in run.lost]
+                    self._accept(proposal.case, run.proposer.__name__.replace("_", " "))
+                    return run
+                run.lost.append(proposal.edits)
+        return None
 
     def _accept(self, case: Case, how: str) -> None:
         self.history.append(case)
@@ -112,16 +121,17 @@ class Search:
         self._report(case, how)
 
     def _is_flaky(self) -> bool:
-        outcomes = [True]
-        while (
-            len(outcomes) <= (_STEADY_REPLAYS if all(outcomes) else _FLAKY_REPLAYS)
-            and self.expected.kind != "hang"
-        ):
-            outcomes.append(
-                self._problem.verdict(self.best, self.expected, trial=str(len(outcomes))).value != "passed"
-            )
-        self._problem.attempts = attempts_for(outcomes)
+        if self.expected.kind == "hang":
+            return False
+        outcomes = self._replays(range(_STEADY_REPLAYS))
+        if not all(outcomes):
+            outcomes += self._replays(range(_STEADY_REPLAYS, _FLAKY_REPLAYS))
+        self._problem.attempts = attempts_for([True, *outcomes])
         return self._problem.attempts > 1
+
+    def _replays(self, trials: range) -> list[bool]:
+        verdicts = self._problem.verdicts(trials, lambda _: self.best, self.expected, trial_of=str)
+        return [verdict.value != "passed" for _, verdict in verdicts]
 
 
 def _is_a_repro(case: Case) -> bool:

@@ -18,6 +18,11 @@ class Setting:
     field: str
     key: str | None = None
 
+    @property
+    def is_chosen(self) -> bool:
+        """What the user chose is likelier to matter than what the program happened to run under."""
+        return self.field in ("options", "settings", "mode")
+
     def value_in(self, state: State) -> Any:
         value = getattr(state, self.field)
         return value if self.key is None else value[self.key]

@@ -1,10 +1,16 @@
 """The passes, in the order in which they are tried. `proposal.py` says what a pass is."""
 
-from torch_repro._reduce.passes import nodes, rewiring, sizes, stage, state, subgraphs, tensors
+from torch_repro._reduce.passes import nodes, rewiring, sizes, stage, state, subgraphs, tensors, tidying
 from torch_repro._reduce.passes.proposal import Pass
 
 # Each runs once, while the graph is large and a verdict is dear.
-OPENING: tuple[Pass, ...] = (nodes.remove_chunks, state.drop_backward, rewiring.bypass_chunks)
+OPENING: tuple[Pass, ...] = (
+    sizes.shrink_large_tensors,
+    nodes.remove_chunks,
+    tidying.tidy_up,
+    state.drop_backward,
+    rewiring.bypass_chunks,
+)
 
 # These run until none of them changes anything.
 REPEATED: tuple[Pass, ...] = (

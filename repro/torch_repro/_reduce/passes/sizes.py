@@ -1,6 +1,7 @@
 """Passes that make tensors small. A size is changed wherever it stands, so that the graph still fits together."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,19 @@ from torch_repro._reduce.shapes import (
 
 # Dynamo takes 0 and 1 for constants.
 _SMALLEST_SYMBOL = 2
+_LARGE_ELEMENTS = 1 << 20
+# Still wide enough for a kernel to be vectorized, and then to be parallel.
+_LARGE_BOUNDS = (64, 1 << 16)
+
+
+def shrink_large_tensors(view: View) -> Iterator[Proposal]:
+    """The time and memory of every later verdict follow their size."""
+    case, tensors = view.case, view.case.tensors.values()
+    if any(isinstance(tensor.data, Wrapper) for tensor in tensors):
+        return
+    if any(math.prod(case.shape_of(tensor)) > _LARGE_ELEMENTS for tensor in tensors):
+        for bound in _LARGE_BOUNDS:
+            yield propose(bound, _mapped(case, functools.partial(min, bound)))
 
 
 def shrink_sizes(view: View) -> Iterator[Proposal]:

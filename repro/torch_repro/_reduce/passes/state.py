@@ -18,11 +18,9 @@ def drop_settings(view: View) -> Iterator[Proposal]:
         return replace(case, state=setting.dropped_from(case.state))
 
     settings = settings_of(view.case.state)
-    edits = {setting: functools.partial(drop, setting) for setting in settings}
-    # What the user chose is likelier to matter than what the program happened to run under.
-    chosen = [setting for setting in settings if setting.field in ("options", "settings", "mode")]
-    for group in ([setting for setting in settings if setting not in chosen], chosen):
-        yield from in_chunks(view.case, {setting: edits[setting] for setting in group})
+    for chosen in (False, True):
+        group = [setting for setting in settings if setting.is_chosen == chosen]
+        yield from in_chunks(view.case, {setting: functools.partial(drop, setting) for setting in group})
 
 
 def drop_code(view: View) -> Iterator[Proposal]:
