@@ -25,6 +25,16 @@ def inputs(make):
     x = make.full((3,), 999.0{})
     return [x]
 """
+TWO_KERNELS = """
+def graph(x):
+    sin = x.sin()
+    product = sin @ sin
+    relu = product.relu()
+    return (relu,)
+
+def inputs(make):
+    return [make.randn((256, 256))]
+"""
 ABORT = Failure("crash", Signature("run", signal="SIGABRT"))
 
 
@@ -94,3 +104,11 @@ def test_a_planted_triton_bug(tmp_path, bug):
             workers, tmp_path, "inductor", expected=expected, device=', device="cuda:0"', options=planted(bug)
         )
     assert (found.failure.kind, found.observation.hardware.device) == (bug, "cuda")
+
+
+def test_a_crash_points_at_the_kernel_that_was_running(workers, tmp_path):
+    case = case_of(TWO_KERNELS, options=planted("runtime_error"), threads=2)
+    found = judge.judge(workers, Subject.of(case, Blobs((tmp_path,))), ABORT, Plan(), {})
+    assert found.value == "reproduced"
+    (suspects,) = found.failure.suspects
+    assert "relu" in suspects and "sin" not in suspects

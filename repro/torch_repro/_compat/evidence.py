@@ -1,6 +1,8 @@
 """Leads from what the compiler was working on back to the graph's nodes."""
 
 import contextlib
+import functools
+import inspect
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ import torch
 from torch._inductor import ir, scheduler
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.codegen.triton import TritonScheduling
+from torch._inductor.graph import GraphLowering
 from torch._inductor.pattern_matcher import Match
 
 from torch_repro._compat import errors
@@ -65,6 +68,31 @@ def watching_kernels(seen: Callable[[Kernel], None]) -> Iterator[None]:
         patched(TritonScheduling, "define_kernel", watch(TritonScheduling.define_kernel)),
     ):
         yield
+
+
+def watching_calls(
+    kernels: list[Kernel], running: Callable[[tuple[str, ...]], None]
+) -> contextlib.AbstractContextManager[None]:
+    """Reports the nodes of each C++ kernel as it is called, and none when it returns.
+
+    The stack cannot tell: when two threads of a kernel abort, the process ends before it is printed.
+    """
+    load = GraphLowering._compile_to_module_lines
+
+    def announce(kernel: Any, nodes: tuple[str, ...], *args: Any) -> Any:
+        running(nodes)
+        result = kernel(*args)
+        running(())
+        return result
+
+    def load_watched(*args: Any, **kwargs: Any) -> Any:
+        module = load(*args, **kwargs)
+        for name, nodes in {kernel.name: kernel.nodes for kernel in kernels}.items():
+            if inspect.isbuiltin(function := getattr(module, name, None)):
+                setattr(module, name, functools.partial(announce, function, nodes))
+        return module
+
+    return patched(GraphLowering, "_compile_to_module_lines", load_watched)
 
 
 def suspects(error: BaseException, kernels: list[Kernel]) -> list[str]:

@@ -43,7 +43,7 @@ def observation_of(result: Observation | Death) -> Observation:
         return Observation("broken", detail=f"The worker {how}{reason}".rstrip(": .") + ".")
     if result.phase == EAGER:
         return Observation("invalid", detail=f"It fails without compiling too: the process {how}.")
-    nodes = messages.running_kernel(result.log, result.kernels)
+    nodes = result.running
     summary = f"The process {how} in the {result.phase} phase"
     kind = "hang" if result.status is None else "crash"
     signature = Signature(result.phase, signal=name)

@@ -112,10 +112,6 @@ class _Replay:
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
-        def kernel(found: evidence.Kernel) -> None:
-            self._kernels.append(found)
-            progress.kernel(found.name, found.nodes)
-
         def aten_graph(
             module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]
         ) -> tuple[Any, None]:
@@ -124,7 +120,12 @@ class _Replay:
                 return compile(), None
 
         shortcut = contextlib.nullcontext() if self._plan.builds else backends.stopping_before_build()
-        with evidence.watching_kernels(kernel), hooks.watching_aten(aten_graph), shortcut:
+        with (
+            evidence.watching_kernels(self._kernels.append),
+            evidence.watching_calls(self._kernels, progress.running),
+            hooks.watching_aten(aten_graph),
+            shortcut,
+        ):
             yield
 
     def _compiled(self, references: References | None) -> Observation:

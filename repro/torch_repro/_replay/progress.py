@@ -33,8 +33,8 @@ class Progress:
         """The job's result if the process dies from here on."""
         self.send(("provisional", result))
 
-    def kernel(self, name: str, nodes: tuple[str, ...]) -> None:
-        self.send(("kernel", (name, nodes)))
+    def running(self, nodes: tuple[str, ...]) -> None:
+        self.send(("running", nodes))
 
 
 progress = Progress()

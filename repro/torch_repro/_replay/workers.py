@@ -45,12 +45,15 @@ class Job:
 
 @dataclass(frozen=True)
 class Death:
-    """A job that gave no result. `status` is negative for a signal, and None after a timeout."""
+    """A job that gave no result. `status` is negative for a signal, and None after a timeout.
+
+    `running` has the nodes of the kernel that it was in.
+    """
 
     phase: str
     status: int | None
     log: str
-    kernels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    running: tuple[str, ...] = ()
     provisional: Any = None
 
 
@@ -83,7 +86,7 @@ class _Process:
 
     def run(self, job: Job) -> Any:
         self.used, self.code = True, job.code
-        phase, kernels, provisional = SETUP, {}, None
+        phase, running, provisional = SETUP, (), None
         deadline = time.monotonic() + DEFAULT_TIMEOUT
         try:
             self.channel.send((job.function, job.arguments))
@@ -95,8 +98,8 @@ class _Process:
                             self.signal(signal.SIGTERM)
                     case "phase", phase:
                         deadline = time.monotonic() + job.timeouts.get(phase, DEFAULT_TIMEOUT)
-                    case "kernel", (name, nodes):
-                        kernels[name] = nodes
+                    case "running", running:
+                        pass
                     case "provisional", provisional:
                         pass
                     case "returned", result:
@@ -106,17 +109,17 @@ class _Process:
                     case "raised", text:
                         return Death(SETUP, 1, text)
                     case "ended", status:
-                        return Death(phase, status, self.text(), kernels, provisional)
+                        return Death(phase, status, self.text(), running, provisional)
         except TimeoutError:
             # The worker's fault handler prints where it was stuck.
             self.signal(signal.SIGABRT)
             with contextlib.suppress(EOFError, TimeoutError):
                 self.channel.receive(_GRACE_SECONDS)
             self.signal(signal.SIGKILL)
-            return Death(phase, None, self.text(), kernels, provisional)
+            return Death(phase, None, self.text(), running, provisional)
         except (EOFError, ConnectionError):
             return Death(
-                phase, self.child.wait() if self.child else -signal.SIGKILL, self.text(), kernels, provisional
+                phase, self.child.wait() if self.child else -signal.SIGKILL, self.text(), running, provisional
             )
 
     def text(self) -> str:
