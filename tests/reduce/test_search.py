@@ -170,6 +170,23 @@ def test_verdicts_grow_with_the_logarithm_of_the_graph(blobs):
     assert large.queries <= 2 * small.queries
 
 
+def test_large_tensors_shrink_before_the_graph_does(blobs):
+    large = chain(8, {5: "sin"})
+    large = large.with_inputs({"x": replace(large.inputs["x"], shape=(2048, 1024))})
+    problem, reduction = reduced(blobs, large, lambda c: "sin" in ops(c))
+    assert ops(reduction.history[-1]) == ["sin"]
+    assert [case.tensor_bytes > 1 << 20 for case in problem.oracle.asked].count(True) == 1
+
+
+def test_what_seldom_matters_goes_in_one_verdict(blobs):
+    case = chain(2, {1: "sin"}).with_state(threads=2, options={"max_autotune": True})
+    case = cut(replace(case, imports=("json",)), StandIn(blobs, bool).trace(case), {"v1"})
+    assert case.blobs
+    before, tidied = reduced(blobs, case, lambda c: c.state.options != {})[1].history[:2]
+    assert (before, tidied.imports, needs_of(tidied.state)) == (case, (), ["max_autotune=True"])
+    assert not tidied.blobs
+
+
 def test_a_flaky_failure_is_not_taken_for_a_pass(blobs):
     rng = random.Random(1)
     problem, reduction = reduced(

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -170,8 +170,8 @@ class _Comparison:
     def _compare(
         self, point: Point, run: str, exact: torch.Tensor | None, heard: int = 0
     ) -> Difference | None:
-        def witnesses() -> list[torch.Tensor]:
-            return [self._shelf[index, point] for index in range(heard) if (index, point) in self._shelf]
+        def witnesses() -> Iterator[torch.Tensor]:
+            return (self._shelf[index, point] for index in range(heard) if (index, point) in self._shelf)
 
         compiled, eager = self._shelf["compiled", point], self._shelf[run, point]
         return accuracy.compare(compiled, eager, lambda: exact, witnesses, lambda: 1.0)

@@ -41,7 +41,7 @@ def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple
     if out.exists() and not (out.is_dir() and ((out / DATA).exists() or not any(out.iterdir()))):
         raise ReproError(f"{out} exists and is not another result of analyze, so it is not replaced.")
     case, minified = stored.case_of(repro), _given_minified(repro, options.minified)
-    with scratch(out.parent) as work, stored.warm_workers(repro, 1) as workers:
+    with scratch(out.parent) as work, stored.warm_workers(repro, 1 if minified else options.jobs) as workers:
 
         def bench_for(subject: Repro) -> Bench:
             manifest, blobs = subject.manifest, Blobs((work / "values", *subject.blobs.directories))
@@ -70,7 +70,7 @@ def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple
             seen = replace(seen, kind=failure.kind, signature=failure.signature, suspects=failure.suspects)
             repro, minified, original.expected = replace(repro, manifest=seen), None, failure
         if not minified:
-            reducing = minify.Options(work / MINIFIED, options.jobs, timeout=options.timeout)
+            reducing = minify.Options(work / MINIFIED, timeout=options.timeout, workers=workers)
             minified = minify.minify(repro, reducing, lambda line: say(f"minifying: {line}")).repro
         others = map(Repro.open, sorted(minified.path.glob(f"{OTHERS}/*/{MANIFEST}")))
         cores = [minified, *(other for other in others if other.manifest.kind in WRONG_RESULTS)]

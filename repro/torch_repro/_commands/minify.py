@@ -36,7 +36,10 @@ _MOST_CONFIRMATIONS = 3
 
 @dataclass(frozen=True)
 class Options:
-    """`budget` is in seconds. `resume` is an earlier result to go on from, as the round before in a build."""
+    """`budget` is in seconds. `resume` is an earlier result to go on from, as the round before in a build.
+
+    `workers` are the caller's warm ones, to use in place of new ones.
+    """
 
     out: Path | None = None
     jobs: int | None = None
@@ -45,6 +48,7 @@ class Options:
     resume: Path | None = None
     scrub: bool = False
     timeout: float | None = None
+    workers: Workers | None = None
     interrupted: Callable[[], bool] = field(default=bool, compare=False)
 
 
@@ -149,7 +153,9 @@ class _Minification:
         )
         blobs = Blobs((work / "values", *repro.blobs.directories))
         with contextlib.ExitStack() as stack:
-            workers = stack.enter_context(stored.warm_workers(repro, self._jobs(), build=plan.builds))
+            workers = options.workers or stack.enter_context(
+                stored.warm_workers(repro, options.jobs, build=plan.builds)
+            )
             # These start while the first worker warms up, and are ready when the search ends.
             fresh = stack.enter_context(stored.fresh_workers(repro))
             oracle = WorkerOracle(
@@ -170,11 +176,6 @@ class _Minification:
                 work / MINIFIED, reduction, expected, problem, Finisher(oracle, fresh, problem.attempts)
             )
         return problem
-
-    def _jobs(self) -> int:
-        if self.repro.manifest.hardware.device != "cpu":
-            return self.options.jobs or len(stored.launch_of(self.repro).gpus()) or 1
-        return self.options.jobs or len(os.sched_getaffinity(0))
 
     def _is_over(self) -> bool:
         budget = self.options.budget

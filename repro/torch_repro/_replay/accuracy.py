@@ -1,8 +1,9 @@
 """Says whether a result is wrong, by a rule that has no scale. docs/accuracy.md gives the reasons."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -29,7 +30,7 @@ class Evidence(Protocol):
     @property
     def exact(self) -> Effects: ...
     @property
-    def witnesses(self) -> list[Effects]: ...
+    def witnesses(self) -> Sequence[Mapping[Effect, Any]]: ...
     @property
     def fillings(self) -> list[Effects]: ...
 
@@ -66,8 +67,8 @@ def _judge(key: Effect, value: Any, evidence: Evidence, strict: bool) -> Differe
         eager, other = (run[key] for run in evidence.fillings)
         value = _where_defined(value, eager, other)
 
-    def witnesses() -> list[Any]:
-        return [run[key] for run in evidence.witnesses if key in run]
+    def witnesses() -> Iterable[Any]:
+        return (run[key] for run in evidence.witnesses if key in run)
 
     def scale() -> float:
         others = (_plain(item) for item in tensors.tensors_in(list(evidence.eager.values())))
@@ -92,7 +93,7 @@ def compare(
     value: Any,
     eager: Any,
     exact: Callable[[], Any] = lambda: None,
-    witnesses: Callable[[], Sequence[Any]] = list,
+    witnesses: Callable[[], Iterable[Any]] = list,
     scale: Callable[[], float] = float,
     *,
     strict: bool = False,
@@ -113,19 +114,21 @@ def compare(
     if got.shape != want.shape:
         return Difference("is laid out differently inside its subclass")
 
-    def alike(others: Sequence[Any]) -> list[torch.Tensor]:
+    def alike(others: Iterable[Any]) -> Iterable[torch.Tensor]:
         plain = (_plain(other) for other in others if isinstance(other, torch.Tensor))
-        return [other for other in plain if other.shape == want.shape]
+        return (other for other in plain if other.shape == want.shape)
 
     if eps is None:
-        return _compare_integers(got, want, list if strict else lambda: alike([exact(), *witnesses()]))
+        return _compare_integers(
+            got, want, list if strict else lambda: alike(itertools.chain([exact()], witnesses()))
+        )
     return _compare_floats(
         got, want, next(iter(alike([exact()])), want), eps, lambda: alike(witnesses()), scale
     )
 
 
 def _compare_integers(
-    got: torch.Tensor, want: torch.Tensor, others: Callable[[], list[torch.Tensor]]
+    got: torch.Tensor, want: torch.Tensor, others: Callable[[], Iterable[torch.Tensor]]
 ) -> Difference | None:
     wrong = got != want
     # An element that rounding can flip, at a threshold or in a tie, may be either.
@@ -144,7 +147,7 @@ def _compare_floats(
     want: torch.Tensor,
     exact: torch.Tensor,
     eps: float,
-    witnesses: Callable[[], list[torch.Tensor]],
+    witnesses: Callable[[], Iterable[torch.Tensor]],
     scale: Callable[[], float],
 ) -> Difference | None:
     unusual = (_class(got) != _class(want)) & (_class(got) != _class(exact.to(got.dtype)))

@@ -192,6 +192,7 @@ def _compare(
     unstable = _unstable(first, second, references)
     if unstable:
         return "nondeterminism", unstable
+    del second
     wrong = accuracy.wrong_effects(first, references, strict=strict)
     return ("accuracy", wrong) if wrong else None
 

@@ -17,6 +17,7 @@ from torch_repro._replay import state
 from torch_repro._replay.accuracy import compare, identical
 from torch_repro._replay.effects import Effect, Effects, run_eager
 from torch_repro._replay.progress import EAGER, progress
+from torch_repro._replay.spilled import Spilled
 
 _WIDER = {"float32": "float64", "float16": "float64", "bfloat16": "float64", "complex64": "complex128"}
 _CASTS = {".float": "float32", ".half": "float16", ".bfloat16": "bfloat16"}
@@ -43,9 +44,9 @@ class References:
         return found if state.generator_states() == self._generators else {}
 
     @functools.cached_property
-    def witnesses(self) -> list[Effects]:
+    def witnesses(self) -> list[Spilled]:
         """With inputs nudged by a rounding error, each way: they show how far rounding moves each result."""
-        return [self._run(self._with_filling(0), nudge) for nudge in nudges(self._loaded.case)]
+        return [Spilled(self._run(self._with_filling(0), nudge)) for nudge in nudges(self._loaded.case)]
 
     @functools.cached_property
     def fillings(self) -> list[Effects]:

@@ -1,5 +1,6 @@
 """A repro directory as something to replay."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -72,7 +73,9 @@ def fresh_workers(repro: Repro) -> Workers:
     return Workers(launch_of(repro), kind, 2, warmth)
 
 
-def warm_workers(repro: Repro, count: int, *, build: bool = True) -> Workers:
+def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Workers:
+    """By default, one for each GPU or core."""
     on_gpu = repro.manifest.hardware.device != "cpu"
+    count = count or len(launch_of(repro).gpus() if on_gpu else os.sched_getaffinity(0)) or 1
     kind: Kind = "persistent" if on_gpu else "fork"
     return Workers(launch_of(repro), kind, count, "built" if build else "compiled", gpus=on_gpu)
