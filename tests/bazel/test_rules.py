@@ -46,6 +46,13 @@ def test_attributes_are_checked_against_the_manifest(workspace):
     assert "has torch 9.0.0, and its torch_repro() says 2.13.0+cpu" in workspace.bazel("run", "//x", status=2)
 
 
+def test_a_result_never_takes_the_place_of_the_users_files(workspace):
+    write_sample(workspace.root / "x")
+    for verb in ("minify", "analyze"):
+        assert "it is not replaced" in workspace.tool(verb, "x", "--out", "model", status=2)
+    assert (workspace.root / "model/train.py").exists()
+
+
 def test_a_local_only_repro_stays_off_remote_executors_and_caches(workspace):
     write_sample(workspace.root / "x", local_only=True)
     actions = workspace.actions(

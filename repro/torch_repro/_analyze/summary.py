@@ -6,7 +6,7 @@ from torch_repro._analyze.findings import Analysis, Divergence, Workaround
 from torch_repro._replay.filing import TITLES
 from torch_repro._store.manifest import WRONG_RESULTS
 
-ANALYSIS, DATA, PAGE = "analysis", "analysis.json", "report.html"
+DATA, PAGE = "analysis.json", "report.html"
 
 _SHOWN = 3
 _SHOWN_CODE_LINES = 8

@@ -12,11 +12,11 @@ from torch_repro._cli.terminal import Outcome, progress, shown
 from torch_repro._commands.bazel import packages, results, surroundings
 from torch_repro._commands.bazel.build import Built, Failed, build
 from torch_repro._commands.bazel.client import Client
+from torch_repro._commands.destination import DEFAULT_OUT, destination_for
 from torch_repro._errors import Exit, ReproError
 from torch_repro._store.files import scratch
-from torch_repro._store.repro import MINIFIED, Repro
+from torch_repro._store.repro import Repro
 
-DEFAULT_OUT = {"minify": MINIFIED, "analyze": "analysis"}
 # Stands for the result's directory in what an action has to say.
 OUT_MARK = "<out>"
 
@@ -52,10 +52,10 @@ def _execute(
     targets = dict(zip(map(str, labels), repros, strict=True))
     options = _options(argv[1:], named)
     if verb in DEFAULT_OUT and not options:
+        places = {label: destination_for(verb, repro, out) for label, repro in targets.items()}
         built = build(client, [f"{label}.{verb}" for label in targets])
         outcomes = [
-            _install(built[f"{label}.{verb}"], repro, out or repro.path / DEFAULT_OUT[verb])
-            for label, repro in targets.items()
+            _install(built[f"{label}.{verb}"], repro, places[label]) for label, repro in targets.items()
         ]
     else:
         options += [f"--out={out.absolute()}"] if out else []
@@ -69,8 +69,7 @@ def _execute(
 
 def _unminified(client: Client) -> list[Repro]:
     repros = map(Repro.open, packages.repros_below(client.workspace.root, client.workspace))
-    failing = (repro for repro in repros if repro.manifest.expect == "fail")
-    return [repro for repro in failing if not (repro.manifest.minified or repro.fresh_minified())]
+    return [repro for repro in repros if repro.awaits_minifying()]
 
 
 def _options(words: list[str], named: list[Path]) -> list[str]:

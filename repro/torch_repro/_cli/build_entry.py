@@ -12,6 +12,7 @@ from torch_repro._cli.main import main as cli
 from torch_repro._cli.terminal import Outcome
 from torch_repro._commands.bazel import surroundings
 from torch_repro._commands.bazel.results import point_imports
+from torch_repro._commands.destination import DEFAULT_OUT
 from torch_repro._errors import CannotJudge, ReproError
 from torch_repro._store.repro import MANIFEST, MINIFIED, Repro
 from torch_repro._targets.writer import device_of
@@ -95,13 +96,13 @@ def _execute(declared: argparse.Namespace, verb: str, repro: Repro, args: argpar
     if "out" in args and not args.out:
         if not workspace:
             raise ReproError(f"{verb} needs --out here, as it cannot write into the source tree.")
-        args.out = home / bazel_run.DEFAULT_OUT[verb]
+        args.out = home / DEFAULT_OUT[verb]
     if declared.action_jobs and "jobs" in args:
         args.jobs = min(declared.action_jobs, len(os.sched_getaffinity(0)))
     outcome: Outcome = args.execute(args)
     if verb == "minify":
         point_imports(args.out, repro, home, home / MINIFIED if declared.action_jobs else args.out)
-    if declared.action_jobs and verb in bazel_run.DEFAULT_OUT:
+    if declared.action_jobs and verb in DEFAULT_OUT:
         return _for_the_driver(outcome, args.out)
     return outcome
 

@@ -1,7 +1,6 @@
 """Says where a repro fails, why, and how to work around it, and writes the reports."""
 
 import json
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,15 +11,16 @@ from torch_repro._analyze.analysis import analysis_of
 from torch_repro._analyze.bench import Bench
 from torch_repro._analyze.findings import Analysis
 from torch_repro._analyze.page import page_text
-from torch_repro._analyze.summary import ANALYSIS, DATA, PAGE
+from torch_repro._analyze.summary import DATA, PAGE
 from torch_repro._commands import minify
+from torch_repro._commands.destination import destination_for
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._reduce.report import with_findings
 from torch_repro._replay import judge, stored
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish_over, scratch
 from torch_repro._store.manifest import WRONG_RESULTS
-from torch_repro._store.repro import MANIFEST, MINIFIED, OTHERS, REPORT, STANDALONE, STORAGES, Repro
+from torch_repro._store.repro import ANALYSIS, MANIFEST, MINIFIED, OTHERS, REPORT, STANDALONE, STORAGES, Repro
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,7 @@ class Options:
 
 def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple[Analysis, Path] | None:
     """Gives the analysis and its directory, or None for a repro that passes."""
-    out = Path(os.path.abspath(options.out or repro.path / ANALYSIS))
-    if out.exists() and not (out.is_dir() and ((out / DATA).exists() or not any(out.iterdir()))):
-        raise ReproError(f"{out} exists and is not another result of analyze, so it is not replaced.")
+    out = destination_for("analyze", repro, options.out)
     case, minified = stored.case_of(repro), _given_minified(repro, options.minified)
     with scratch(out.parent) as work, stored.warm_workers(repro, 1 if minified else options.jobs) as workers:
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._analyze.summary import ANALYSIS, DATA, workaround_file
+from torch_repro._analyze.summary import DATA, workaround_file
 from torch_repro._capture import applying
 from torch_repro._capture.options import Options
 from torch_repro._capture.program import Program
@@ -17,7 +17,7 @@ from torch_repro._commands.manifest_edit import update_manifest
 from torch_repro._errors import ReproError
 from torch_repro._store import limits
 from torch_repro._store.files import read_text, scratch
-from torch_repro._store.repro import Repro
+from torch_repro._store.repro import ANALYSIS, Repro
 
 _SILENTLY = ("/bin/sh", "-c", 'exec "$@" </dev/null >/dev/null 2>&1', "sh")
 

@@ -14,6 +14,7 @@ from typing import IO
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Stored
 from torch_repro._case.parser import parse_case
+from torch_repro._commands.destination import destination_for
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._reduce.journal import JOURNAL, Journal
 from torch_repro._reduce.names import with_short_names, without_sources
@@ -75,9 +76,9 @@ class Result:
 
 def minify(repro: Repro, options: Options, say: Callable[[str], None]) -> Result:
     started = time.monotonic()
-    out = Path(os.path.abspath(options.out or repro.path / MINIFIED))
+    out = destination_for("minify", repro, options.out)
     case = stored.case_of(repro)
-    earlier = _earlier_result(repro, out, options)
+    earlier = _result_of(repro, out, options) if (out / MANIFEST).exists() else None
     resumed = options.resume and _result_of(repro, options.resume, options)
     with scratch(out.parent) as work, _progress_file(out) as progress:
         if resumed and Result(resumed, 0).record.complete:
@@ -101,16 +102,6 @@ def minify(repro: Repro, options: Options, say: Callable[[str], None]) -> Result
             publish_over(work / MINIFIED, out)
         progress.truncate(0)
     return Result(Repro.open(out), queries)
-
-
-def _earlier_result(repro: Repro, out: Path, options: Options) -> Repro | None:
-    """Only an empty directory, or a result of `minify`, is ever replaced."""
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
-        return None
-    is_result = (out / MANIFEST).exists() and Repro.open(out).manifest.minified
-    if not is_result or out.resolve() == repro.path.resolve():
-        raise ReproError(f"{out} exists and is not another result of minify, so it is not replaced.")
-    return _result_of(repro, out, options)
 
 
 def _result_of(repro: Repro, path: Path, options: Options) -> Repro | None:

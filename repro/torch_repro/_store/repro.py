@@ -19,6 +19,7 @@ MANIFEST = "repro.yaml"
 STORAGES = "storages"
 MINIFIED = "minified"
 OTHERS = "others"
+ANALYSIS = "analysis"
 STANDALONE = "standalone.py"
 REPORT = "report.md"
 
@@ -78,6 +79,12 @@ class Repro:
         result = Repro.open(self.path / MINIFIED)
         record = result.manifest.minified
         return result if record and record.parent == self.digest else None
+
+    def awaits_minifying(self) -> bool:
+        """A known bug that is no result itself, and has no fresh and complete one."""
+        result = self.fresh_minified()
+        done = result and result.manifest.minified and result.manifest.minified.complete
+        return not (done or self.manifest.minified) and self.manifest.expect == "fail"
 
 
 def find_repros(root: Path) -> Iterator[Path]:

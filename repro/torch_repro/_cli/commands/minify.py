@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.minify import Options, minify
 
-    paths = args.repros or [path for path in find_repros(Path()) if _is_due(Repro.open(path))]
+    paths = args.repros or [path for path in find_repros(Path()) if Repro.open(path).awaits_minifying()]
     if not paths:
         return Outcome(Exit.OK, "No repro below this directory lacks a fresh result.", {"repros": []})
     if len(paths) > 1 and (args.out or args.resume):
@@ -92,12 +92,6 @@ def outcome_of(result: "Result") -> Outcome:
         f"Result: {shown(out / STANDALONE)}",
     ]
     return Outcome(Exit.OK, "\n".join(lines), data)
-
-
-def _is_due(repro: Repro) -> bool:
-    result = repro.fresh_minified()
-    done = result and result.manifest.minified and result.manifest.minified.complete
-    return not (done or repro.manifest.minified) and repro.manifest.expect == "fail"
 
 
 @contextlib.contextmanager
