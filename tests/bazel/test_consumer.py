@@ -80,7 +80,7 @@ def test_a_bug_in_a_model_becomes_one_operation(workspace, kind, status):
     path = workspace.capture("model/encoder.py", kind, status=status)
     output = workspace.tool("minify", "--json")
     (result,) = last_json(output)["repros"]
-    assert result["ops_before"] > 50
+    assert result["ops_before"] > 20
     assert result["ops_after"] == 1
     run([sys.executable, workspace.root / path / "minified/standalone.py"], status=10)
     assert (

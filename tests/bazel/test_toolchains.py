@@ -12,8 +12,8 @@ from torch_repro._store.repro import Repro
 
 pytestmark = pytest.mark.slow
 
-# A shell, grep and the C library. No compiler, header or Python.
-SYSTEM = ("/bin/sh", "/bin/bash", "/bin/grep", "/lib/x86_64-linux-gnu", "/lib64")
+# A shell, grep, the C library, and /proc, by which programs find their own libraries. No compiler, header or Python.
+SYSTEM = ("/bin/sh", "/bin/bash", "/bin/grep", "/lib/x86_64-linux-gnu", "/lib64", "/proc")
 OWN_TOOLCHAIN = """
 repro = use_extension("@rules_repro//repro:extensions.bzl", "repro")
 repro.toolchain(name = "mine", lock = "//:torch.lock.json", host_compiler = True)

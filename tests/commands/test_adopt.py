@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from support.commands import torch_repro
 from targets.samples import DIGEST, write_sample
 from torch_repro._cli.main import main
 from torch_repro._store.repro import Repro
@@ -58,3 +59,9 @@ def test_bad_arguments_get_a_sentence(root, capsys, arguments, says):
     assert main(["adopt", *arguments]) == 2
     assert says in capsys.readouterr().err
     assert (root / "model/BUILD").read_text() == BUILD
+
+
+def test_a_compile_test_never_runs_over_repros_of_the_tree(tmp_path):
+    write_sample(tmp_path / "repros/x")
+    done = torch_repro("compile-test", "--", "python", "-c", "pass", cwd=tmp_path)
+    assert (done.status, "holds repros already" in done.stderr) == (2, True)

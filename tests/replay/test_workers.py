@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from support.cases import case_of, planted
+from torch_repro._capture.injection import inject
 from torch_repro._replay import judge
 from torch_repro._replay.launch import Launch
 from torch_repro._replay.subject import Plan, Subject
@@ -68,6 +69,13 @@ def test_only_a_persistent_worker_is_used_again(workers):
     pids = {workers.call(Job("os:getpid")) for _ in range(2)}
     assert os.getpid() not in pids
     assert len(pids) == {"fork": 2, "persistent": 1}[workers.kind]
+
+
+def test_a_worker_under_capture_knows_its_own_files_from_the_users(tmp_path):
+    environment = os.environ | inject(tmp_path, "torch_repro._capture.riders", os.environ)
+    with Workers(Launch(environment=environment), "persistent", 1, "cold") as workers:
+        file = workers.call(Job("pkgutil:resolve_name", ("torch_repro._compat.hooks:__file__",)))
+        assert not workers.call(Job("torch_repro._replay.signature:is_users", (file,)))
 
 
 def test_what_fails_in_eager_is_invalid(workers, tmp_path):

@@ -25,7 +25,7 @@ def _as_native(*names: str) -> str:
 # What the packages of `platforms` and `bazel_tools` load.
 _STAND_INS = {
     "bazel_skylib/bzl_library.bzl": _as_filegroup("bzl_library"),
-    "rules_cc/cc/defs.bzl": _as_native("cc_library"),
+    "rules_cc/cc/defs.bzl": _as_native("cc_library", "cc_toolchain", "cc_toolchain_suite"),
     "rules_python/python/defs.bzl": _as_native("py_binary", "py_test") + _as_filegroup("py_runtime_pair"),
     "rules_license/rules/license.bzl": _as_filegroup("license"),
     "rules_shell/shell/sh_binary.bzl": _as_filegroup("sh_binary"),

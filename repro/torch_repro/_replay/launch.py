@@ -18,10 +18,13 @@ _PLACES = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADER
 
 _ISAS = {"default": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}}
 
-# The package is loaded by its file, as its directory may hold another Python's torch.
+# The package is loaded by its file, as its directory may hold another Python's torch. Under capture, start-up
+# has imported some of it by another path.
 _BOOTSTRAP = """
 import importlib.util, json, sys
 package, sys.path[:] = sys.argv.pop(1), json.loads(sys.argv.pop(1))
+for name in [name for name in sys.modules if name.startswith("torch_repro.")]:
+    del sys.modules[name]
 spec = importlib.util.spec_from_file_location("torch_repro", package)
 sys.modules["torch_repro"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["torch_repro"])

@@ -9,6 +9,8 @@ from torch_repro._cli.commands.capture import account_data, command_of
 from torch_repro._cli.junit import write_junit
 from torch_repro._cli.terminal import Outcome, count, progress
 from torch_repro._commands.compile_test import Findings, compile_test
+from torch_repro._errors import ReproError
+from torch_repro._store.repro import find_repros
 
 HELP = None
 
@@ -23,6 +25,8 @@ def execute(args: argparse.Namespace) -> Outcome:
     command = [sys.executable if program == "python" else program, *arguments]
     label = os.environ.get("TEST_TARGET", "TEST")
     out = Path(os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR", ""), "repros")
+    if out.exists() and any(find_repros(out)):
+        raise ReproError(f"{out} holds repros already, and this test removes those that it knows.")
     findings = compile_test(command, args.known, out, progress)
     text = "\n".join(_describe(findings, label))
     write_junit(None, label, findings.status, text)
