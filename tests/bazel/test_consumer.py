@@ -75,7 +75,7 @@ def test_an_export_keeps_its_libraries(workspace):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "status"), [("accuracy", 10), ("compile_error", 1), ("runtime_error", 134)])
+@pytest.mark.parametrize(("kind", "status"), [("accuracy", 10), ("compile_error", 1), ("runtime_error", 1)])
 def test_a_bug_in_a_model_becomes_one_operation(workspace, kind, status):
     path = workspace.capture("model/encoder.py", kind, status=status)
     output = workspace.tool("minify", "--json")

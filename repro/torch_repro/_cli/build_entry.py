@@ -48,6 +48,8 @@ def main() -> int:
         terminal.name_subject(f"//{declared.package}")
     if declared.compiler:
         surroundings.use_toolchain(pinned_compiler=declared.compiler == "pinned")
+    elif not declared.directory:
+        surroundings.use_runner()
     surroundings.use_libraries([surroundings.runfile(root) for root in declared.imports])
     if not {*argv[:1]}.intersection(_TESTS) or "TEST_TARGET" not in os.environ:
         os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))

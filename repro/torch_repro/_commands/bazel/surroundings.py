@@ -42,6 +42,14 @@ def use_toolchain(*, pinned_compiler: bool) -> None:
         os.environ.update(CC=str(programs / "gcc"), CXX=str(programs / "g++"))
 
 
+def use_runner() -> None:
+    """Makes `python` the runner's. Its launcher's safe path would keep a program from importing its neighbours."""
+    os.environ.pop("PYTHONSAFEPATH", None)
+    os.environ["PATH"] = os.pathsep.join(
+        [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
+    )
+
+
 def use_libraries(roots: Sequence[Path]) -> None:
     """They go last, so that a library which brings a torch of its own does not displace the toolchain's."""
     sys.path += map(str, roots)
