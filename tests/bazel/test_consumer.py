@@ -54,6 +54,8 @@ def test_a_new_failure_is_red_until_it_is_adopted(every_bazel):
 @pytest.mark.slow
 def test_a_runner_brings_its_own_torch(workspace):
     workspace.configure("--extra_toolchains=@bazel_tools//tools/python:autodetecting_toolchain")
+    # This Python may be below /tmp, which the sandbox hides.
+    workspace.configure("--noincompatible_sandbox_hermetic_tmp")
     output = workspace.bazel(
         "run", "//runner", "--", "capture", "--json", "--", "python", "-m", "model.train", status=1
     )
