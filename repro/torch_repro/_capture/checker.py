@@ -13,14 +13,14 @@ from torch_repro._capture.options import Options
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Input
 from torch_repro._replay import judge
-from torch_repro._replay.filing import TITLES, file_repro
+from torch_repro._replay.filing import TITLES, file_repro, manifest_for
 from torch_repro._replay.launch import Launch
 from torch_repro._replay.progress import for_each_phase
 from torch_repro._replay.subject import Plan, Subject
 from torch_repro._replay.verdict import Failure, Observation
 from torch_repro._replay.workers import Job, Workers
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.manifest import WRONG_RESULTS, Manifest, Origin
+from torch_repro._store.manifest import WRONG_RESULTS, Origin
 
 # How often a failure is replayed before it is given up, and to measure how often it shows.
 _RETRIES, _SAMPLES = 8, 16
@@ -162,19 +162,12 @@ class Checker:
         if known:
             return
         snapshot, call = form.snapshot, form.call
-        manifest = Manifest(
-            stage=form.case.stage,
-            kind=failure.kind,
-            summary=failure.summary,
-            signature=failure.signature,
+        manifest = replace(
+            manifest_for(form.case, failure, plan, snapshot.toolchain, self._options.timeout),
             verified=bool(outcomes),
             notes=(*snapshot.notes, *notes),
-            strict_accuracy=plan.strict,
             origin=Origin(call.id.graph, call.id.call, snapshot.rank),
             attempts=judge.attempts_for(self._sample(form, failure, plan, outcomes)),
-            timeout=self._options.timeout if failure.kind == "hang" else None,
-            suspects=failure.suspects,
-            toolchain=snapshot.toolchain,
             hardware=snapshot.hardware,
             imports=tuple(snapshot.modules),
         )

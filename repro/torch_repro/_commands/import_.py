@@ -13,7 +13,7 @@ from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._importing.request import Reading, Request
 from torch_repro._importing.sources import Script, find_sources, read_script
 from torch_repro._replay import judge
-from torch_repro._replay.filing import TITLES, file_repro
+from torch_repro._replay.filing import TITLES, file_repro, manifest_for
 from torch_repro._replay.launch import Launch
 from torch_repro._replay.progress import for_each_phase
 from torch_repro._replay.subject import Plan, Subject
@@ -21,7 +21,7 @@ from torch_repro._replay.verdict import Failure, Observation
 from torch_repro._replay.workers import Job, Workers
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
-from torch_repro._store.manifest import UNWANTED, Hardware, Manifest, Toolchain
+from torch_repro._store.manifest import UNWANTED, Hardware, Toolchain
 
 
 @dataclass(frozen=True)
@@ -143,19 +143,10 @@ class _Importer:
         workers, device = self._pool(case.device != "cpu"), case.device
         toolchain: Toolchain = workers.call(Job("torch_repro._compat.process:toolchain"))
         hardware: Hardware = workers.call(Job("torch_repro._compat.process:hardware", (device,)))
-        manifest = Manifest(
-            stage=case.stage,
-            kind=failure.kind,
-            summary=failure.summary,
-            signature=failure.signature,
-            verified=True,
+        manifest = replace(
+            manifest_for(case, failure, plan, toolchain, self._options.timeout),
             notes=reading.notes,
             random_data=reading.random_data,
-            strict_accuracy=plan.strict,
-            check_str=plan.check_str,
-            timeout=self._options.timeout if failure.kind == "hang" else None,
-            suspects=failure.suspects,
-            toolchain=toolchain,
             hardware=hardware,
             imports=tuple(reading.modules),
         )

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from torch_repro._case.case import Case
 from torch_repro._case.printer import print_case, print_function
+from torch_repro._replay.subject import Plan
+from torch_repro._replay.verdict import Failure
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish, scratch
-from torch_repro._store.manifest import Manifest
+from torch_repro._store.manifest import Manifest, Toolchain
 from torch_repro._store.repro import Repro
 from torch_repro._targets import write_targets
 
@@ -23,6 +25,24 @@ TITLES = {
     "hang": "Hang",
     "nondeterminism": "Nondeterministic result",
 }
+
+
+def manifest_for(
+    case: Case, failure: Failure, plan: Plan, toolchain: Toolchain, timeout: float | None
+) -> Manifest:
+    """What a replay needs to look for `failure` again. `stored` reads it back."""
+    return Manifest(
+        stage=case.stage,
+        kind=failure.kind,
+        summary=failure.summary,
+        signature=failure.signature,
+        verified=True,
+        strict_accuracy=plan.strict,
+        check_str=plan.check_str,
+        timeout=timeout if failure.kind == "hang" else None,
+        suspects=failure.suspects,
+        toolchain=toolchain,
+    )
 
 
 def write_repro(directory: Path, case: Case, manifest: Manifest, blobs: Blobs) -> Repro:
