@@ -53,8 +53,7 @@ def points_of(case: Case, trace: Trace, cores: Sequence[Case], undefined: set[in
     """
     hidden = unobserved(case, cores)
     suspects = {name for core in cores for name in counterparts(case, core, core.graph.nodes)}
-    given = [name for name in case.tensors if name in (*case.graph.params, *case.attributes)]
-    holders = {memory: name for name in reversed(given) for memory in trace.memories(name)}
+    holders = {memory: name for name in reversed(case.given) for memory in trace.memories(name)}
     last_write = {
         memory: position
         for position, node in enumerate(case.graph.nodes)

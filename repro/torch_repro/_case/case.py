@@ -77,6 +77,12 @@ class Case:
         return {name: item for name, item in self.inputs.items() if isinstance(item, Tensor)}
 
     @property
+    def given(self) -> dict[str, Tensor]:
+        """The tensors that the graph is passed or holds, without those that they are made from."""
+        names = {*self.graph.params, *self.attributes}
+        return {name: tensor for name, tensor in self.tensors.items() if name in names}
+
+    @property
     def symbols(self) -> dict[str, Symbol]:
         return {name: item for name, item in self.inputs.items() if isinstance(item, Symbol)}
 
@@ -97,9 +103,7 @@ class Case:
     @property
     def tensor_bytes(self) -> int:
         """The size of the tensors that the graph is given, whether they are saved or generated."""
-        given = {*self.graph.params, *self.attributes}
-        tensors = (tensor for name, tensor in self.tensors.items() if name in given)
-        return sum(math.prod(self.shape_of(tensor)) * tensor.item_bytes for tensor in tensors)
+        return sum(math.prod(self.shape_of(tensor)) * tensor.item_bytes for tensor in self.given.values())
 
     def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
         sizes = {name: symbol.value for name, symbol in self.symbols.items()}

@@ -3,6 +3,7 @@
 An *argument* is a literal, a tuple, list, dict or slice of arguments, a `Var`, a `Ref` or a `Build`.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -66,10 +67,10 @@ class Function:
     nodes: tuple[Node, ...]
     result: Any
 
-    @property
-    def used(self) -> list[str]:
-        """Every name that is read, in order of first use."""
-        return variables([[(node.args, node.kwargs) for node in self.nodes], self.result])
+    @functools.cached_property
+    def used(self) -> tuple[str, ...]:
+        """Every name that is read, in order of first use. It is kept, as callers ask for each of many inputs."""
+        return tuple(variables([[(node.args, node.kwargs) for node in self.nodes], self.result]))
 
     @property
     def free(self) -> list[str]:

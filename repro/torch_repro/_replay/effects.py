@@ -57,7 +57,7 @@ def run(
     loaded: Loaded, function: Callable[..., Any], values: dict[str, Any], *, compiled: bool = False
 ) -> Effects:
     case = loaded.case
-    given = {name: values[name] for name in case.tensors if name in (*case.graph.params, *case.attributes)}
+    given = {name: values[name] for name in case.given}
     histories = {name: tensor.grad_fn for name, tensor in given.items()}
     gradients: dict[str, Any] = {}
     for name, tensor in given.items():
