@@ -2,29 +2,19 @@
 
 from support.commands import TESTS
 from torch_repro._replay import judge
-from torch_repro._replay.filing import file_repro
+from torch_repro._replay.filing import file_repro, manifest_for
 from torch_repro._replay.launch import Launch
 from torch_repro._replay.subject import Plan, Subject
 from torch_repro._replay.workers import Workers
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.manifest import Manifest
 
 
 def filed(out, case):
     blobs = Blobs((out / ".blobs",))
     with Workers(Launch.importing_from([TESTS], ""), "persistent", 1, "cold") as workers:
         seen = judge.observation_of(judge.submit(workers, Subject.of(case, blobs), Plan(), {}).result())
-    failure = seen.failure
-    assert failure, seen
-    manifest = Manifest(
-        stage=case.stage,
-        kind=failure.kind,
-        summary=failure.summary,
-        signature=failure.signature,
-        suspects=failure.suspects,
-        verified=True,
-        toolchain=seen.toolchain,
-    )
+    assert seen.failure, seen
+    manifest = manifest_for(case, seen.failure, Plan(), seen.toolchain, None)
     return file_repro(out, case, manifest, blobs)
 
 

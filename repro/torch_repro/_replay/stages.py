@@ -99,19 +99,17 @@ class Compilation:
 def symbolic_examples(loaded: Loaded, values: dict[str, Any], world: Tracing) -> dict[str, Any]:
     """Tells `world` which sizes are dynamic and how they are related. Gives `values` with symbols for sizes."""
     case = loaded.case
-    given = {*case.graph.params, *case.attributes}
     sizes: dict[str, Any] = {}
     equations = []
-    for name, declared in case.tensors.items():
-        if name in given:
-            fake = world.declare(name, values[name], _dim_kinds(loaded, declared))
-            strides = fake.stride() if declared.stride else ()
-            for dim, size in zip(declared.dims, (*fake.shape, *strides, fake.storage_offset()), strict=True):
-                if isinstance(dim, str) and isinstance(size, torch.SymInt):
-                    if dim in case.symbols and dim not in sizes:
-                        sizes[dim] = size
-                    else:
-                        equations.append((dim, size))
+    for name, declared in case.given.items():
+        fake = world.declare(name, values[name], _dim_kinds(loaded, declared))
+        strides = fake.stride() if declared.stride else ()
+        for dim, size in zip(declared.dims, (*fake.shape, *strides, fake.storage_offset()), strict=True):
+            if isinstance(dim, str) and isinstance(size, torch.SymInt):
+                if dim in case.symbols and dim not in sizes:
+                    sizes[dim] = size
+                else:
+                    equations.append((dim, size))
     for name, symbol in case.symbols.items():
         if name not in sizes:
             sizes[name] = world.symbol(name, values[name], unbacked=bool(symbol.unbacked))
