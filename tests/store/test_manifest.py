@@ -67,8 +67,11 @@ def changing(old, new):
         (changing("verified: true", "verified: 1"), "`verified` must be true or false, not 1"),
         (changing("torch: 2.13.0+cpu", "torch: 2.13"), "`toolchain.torch` must be text"),
         (changing("kind: compile_error\n", ""), "`kind` is missing"),
-        (changing("format: 1", "format: 2\nnovelty: 1"), "has format 2, and this release reads format 1"),
-        (changing("format: 1", "format: 0"), "there is no format 0"),
+        (
+            changing("format: 2", "format: 3\nnovelty: 1"),
+            "has format 3, and this release reads formats up to 2",
+        ),
+        (changing("format: 2", "format: 0"), "there is no format 0"),
         (changing("state:", "state:\n  default_dtype: flaot32"), "not 'flaot32'"),
         (changing("state:", "state:\n  settings: {a: {1: b}}"), "must be text, not 1"),
         (changing(samples.DIGEST, "../../secret"), "'../../secret' is not a SHA-256 digest"),

@@ -21,7 +21,8 @@ _STATUSES: dict[Value, Exit] = {
 class Failure:
     """`summary` is one line and `detail` a page. `suspects` are groups of nodes that the evidence points at.
 
-    `gap` is the largest finite difference in a wrong result.
+    `gap` is the largest finite difference in a wrong result. `misdeclared` has a sentence for each of the user's
+    custom operators that fails `torch.library.opcheck`: the failure is then not known to be torch's.
     """
 
     kind: Kind
@@ -30,6 +31,7 @@ class Failure:
     detail: str = ""
     suspects: tuple[tuple[str, ...], ...] = ()
     gap: float = 0.0
+    misdeclared: tuple[str, ...] = ()
 
     def is_same(self, other: "Failure") -> bool:
         ours, theirs = self.signature, other.signature

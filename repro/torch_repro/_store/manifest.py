@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-FORMAT = 1
+# What this release writes. It reads every format from 1 on.
+FORMAT = 2
 
 Kind = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "nondeterminism"]
 Stage = Literal["dynamo", "aot", "aoti"]
@@ -31,10 +32,19 @@ _ALWAYS = {"always": True}
 
 @dataclass(frozen=True)
 class Cause:
-    """A stretch of the graph whose operands are right and whose result is wrong."""
+    """Operations whose operands are right and whose result is wrong.
+
+    sources: their lines, as `file:line`, which any edit above them changes.
+    functions: the functions that hold those lines, as `file:name`. Format 1 has none.
+    modules: the paths of the modules that they ran in, with `*` for the number of a layer.
+    around: the operations of the whole stretch that they were narrowed down from.
+    """
 
     ops: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
+    functions: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    around: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

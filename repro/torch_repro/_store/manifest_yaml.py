@@ -60,13 +60,13 @@ def read_manifest(path: Path) -> Manifest:
         version = next((value for key, value in data.items() if str(key).lower() == "format"), FORMAT)
         if type(version) is int and version > FORMAT:
             raise ReproError(
-                f"{path} has format {version}, and this release reads format {FORMAT}: upgrade torch-repro."
+                f"{path} has format {version}, and this release reads formats up to {FORMAT}: upgrade torch-repro."
             )
     try:
         manifest = schema.from_plain(Manifest, data)
     except schema.SchemaError as error:
         raise ReproError(f"{path}: {error}.") from None
-    if manifest.format != FORMAT:
+    if manifest.format < 1:
         raise ReproError(f"{path}: there is no format {manifest.format}.")
     for digest in (*manifest.blobs, *manifest.state.random_state.values()):
         check_digest(digest, path)
