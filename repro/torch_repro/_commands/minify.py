@@ -16,9 +16,9 @@ from torch_repro._case.inputs import Stored
 from torch_repro._case.parser import parse_case
 from torch_repro._commands.destination import destination_for
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
-from torch_repro._reduce.journal import JOURNAL, Journal
+from torch_repro._reduce.journal import JOURNAL, Journal, subject_for
 from torch_repro._reduce.names import with_short_names, without_sources
-from torch_repro._reduce.oracle import WorkerOracle
+from torch_repro._reduce.oracle import TRIES_WHEN_BROKEN, WorkerOracle
 from torch_repro._reduce.problem import Problem
 from torch_repro._reduce.reduction import Reduction, reduce, require_reproduced
 from torch_repro._reduce.result import Finisher
@@ -87,11 +87,9 @@ def minify(repro: Repro, options: Options, say: Callable[[str], None]) -> Result
                 os.chmod(directory, 0o755)
             queries = Result(resumed, 0).record.queries
         else:
-            journal = Journal(repro.digest[:16], progress)
-            for path in (Path(progress.name), *(r.path / JOURNAL for r in (earlier, resumed) if r)):
-                journal.read(path)
+            journals = [Path(progress.name), *(r.path / JOURNAL for r in (earlier, resumed) if r)]
             try:
-                problem = _Minification(repro, case, options, out, say, started).run(work, journal)
+                problem = _Minification(repro, case, options, out, say, started).run(work, journals, progress)
             except (CannotJudge, DoesNotFail) as error:
                 progress.truncate(0) if isinstance(error, DoesNotFail) else None
                 raise type(error)(f"{repro.path}: {error}") from None
@@ -135,7 +133,7 @@ class _Minification:
     say: Callable[[str], None]
     started: float
 
-    def run(self, work: Path, journal: Journal) -> Problem:
+    def run(self, work: Path, journals: list[Path], progress: IO[str]) -> Problem:
         repro, manifest, options = self.repro, self.repro.manifest, self.options
         expected = stored.failure_of(manifest)
         wrong_result = manifest.kind in WRONG_RESULTS
@@ -149,19 +147,24 @@ class _Minification:
             )
             # These start while the first worker warms up, and are ready when the search ends.
             fresh = stack.enter_context(stored.fresh_workers(repro))
-            oracle = WorkerOracle(
-                workers, blobs, plan, stored.timeouts_of(manifest, options.timeout), self._is_over
-            )
+            timeouts = stored.timeouts_of(manifest, options.timeout)
+            oracle = WorkerOracle(workers, blobs, plan, timeouts, self._is_over)
+            toolchain = workers.call(Job("torch_repro._compat.process:toolchain"))
+            trusted = manifest.verified_digest == repro.digest and toolchain.torch == manifest.toolchain.torch
+            journal = Journal(subject_for(repro.digest, toolchain, timeouts), progress)
+            for path in journals:
+                journal.read(path)
             problem = Problem(oracle, journal, options.max_queries, manifest.attempts)
             self.say(f"operations: {self.case.op_count:,}, bytes: {self.case.tensor_bytes:,}")
             try:
-                reduction = self._reduce(problem, expected, workers)
+                reduction = self._reduce(problem, expected, trusted)
             except DoesNotFail:
                 if plan.builds:
                     raise
                 # The error comes after the point where the shortcut stops.
-                oracle.plan, journal.answers = replace(plan, builds=True), {}
-                reduction = self._reduce(problem, expected, workers)
+                oracle.plan = replace(plan, builds=True)
+                problem.start_again("built.", manifest.attempts)
+                reduction = self._reduce(problem, expected, trusted)
             oracle.should_stop = bool
             self._write(
                 work / MINIFIED, reduction, expected, problem, Finisher(oracle, fresh, problem.attempts)
@@ -172,14 +175,11 @@ class _Minification:
         budget = self.options.budget
         return self.options.interrupted() or (budget is not None and time.monotonic() - self.started > budget)
 
-    def _reduce(self, problem: Problem, expected: Failure, workers: Workers) -> Reduction:
+    def _reduce(self, problem: Problem, expected: Failure, trusted: bool) -> Reduction:
         def report(case: Case, how: str) -> None:
             sizes = f"operations: {case.op_count:,}, bytes: {case.tensor_bytes:,}"
             self.say(f"{sizes}, verdicts: {problem.queries} ({how})")
 
-        manifest = self.repro.manifest
-        version = workers.call(Job("torch_repro._compat.process:toolchain")).torch
-        trusted = manifest.verified_digest == self.repro.digest and version == manifest.toolchain.torch
         return reduce(problem, self.case, expected, trusted=trusted, report=report)
 
     def _write(
@@ -191,20 +191,20 @@ class _Minification:
         for case in [tidy, *([] if self.options.scrub else fallbacks)]:
             complete = reduction.complete and case.op_count == tidy.op_count
             manifest = functools.partial(self._manifest, case, problem, complete, self.out)
-            if (verdict := finisher.write(staged, case, expected, manifest)).value == "reproduced":
+            if (verdict := _confirm(finisher, staged, case, expected, manifest)).value == "reproduced":
                 break
         require_reproduced(verdict)
         if not complete:
             (staged / JOURNAL).write_text(problem.journal.text())
         for failure, other in reduction.others if complete else ():
-            with contextlib.suppress(ReproError):
+            try:
                 other, place = self._presentable(other), staged.with_name("other")
-                manifest = functools.partial(
-                    self._manifest, other, problem, False, self.out / OTHERS / "name"
-                )
-                if finisher.write(place, other, failure, manifest).value == "reproduced":
-                    (staged / OTHERS).mkdir(exist_ok=True)
-                    publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
+            except ReproError:
+                continue
+            manifest = functools.partial(self._manifest, other, problem, False, self.out / OTHERS / "name")
+            if _confirm(finisher, place, other, failure, manifest).value == "reproduced":
+                (staged / OTHERS).mkdir(exist_ok=True)
+                publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
 
     def _presentable(self, case: Case) -> Case:
         if not self.options.scrub:
@@ -242,6 +242,21 @@ class _Minification:
             import_roots=relative_roots(self.repro.import_roots, place) if imports and not scrub else (),
             minified=Minified(self.repro.digest, complete, problem.queries, *sizes, scrub, standalone),
         )
+
+
+def _confirm(
+    finisher: Finisher,
+    place: Path,
+    case: Case,
+    expected: Failure,
+    manifest: Callable[[Verdict, bool], Manifest],
+) -> Verdict:
+    """A killed worker says nothing of the case, so it must not make a larger one the result."""
+    for _ in range(TRIES_WHEN_BROKEN):
+        verdict = finisher.write(place, case, expected, manifest)
+        if verdict.observation.outcome != "broken":
+            return verdict
+    raise CannotJudge(verdict.detail)
 
 
 def _needs_building(manifest: Manifest) -> bool:

@@ -5,14 +5,22 @@ That is all that resuming is, and it is why a chain of short runs gives the byte
 """
 
 import contextlib
+import hashlib
 import json
 from pathlib import Path
 from typing import IO
 
 from torch_repro._replay.verdict import Observation
 from torch_repro._store import schema
+from torch_repro._store.manifest import Toolchain
 
 JOURNAL = "journal.jsonl"
+
+
+def subject_for(digest: str, toolchain: Toolchain, timeouts: dict[str, float]) -> str:
+    """Covers all that a verdict depends on beside its case. Python's version changes no verdict."""
+    facts = [digest, toolchain.torch, toolchain.triton, timeouts]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Journal:
@@ -37,7 +45,8 @@ class Journal:
             self._sink.flush()
 
     def text(self) -> str:
-        return "".join(self._line(key) + "\n" for key in self.answers)
+        """Sorted, as the order in which answers were read depends on how the search was interrupted."""
+        return "".join(self._line(key) + "\n" for key in sorted(self.answers))
 
     def _line(self, key: str) -> str:
         return json.dumps([self._subject, key, schema.to_plain(self.answers[key])])

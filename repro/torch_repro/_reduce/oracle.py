@@ -7,13 +7,20 @@ from typing import Any, Protocol
 
 from torch_repro._case.case import Case
 from torch_repro._case.trace import Trace
+from torch_repro._errors import CannotJudge
 from torch_repro._replay import judge
+from torch_repro._replay.progress import SETUP
 from torch_repro._replay.subject import Plan, Subject
 from torch_repro._replay.verdict import Observation
 from torch_repro._replay.workers import Death, Job, Pending, Workers
 from torch_repro._store.blobs import Blobs
 
+# A worker may be killed once or twice, for memory, without ending the search.
+TRIES_WHEN_BROKEN = 3
+
 _POLL_SECONDS = 0.1
+# Saving every intermediate value takes longer than the eager run that a timeout was chosen for.
+_TRACING_SLOWDOWN = 10
 
 
 class Stop(Exception):
@@ -35,7 +42,7 @@ class Oracle(Protocol):
     def ask(self, case: Case) -> Question: ...
 
     def trace(self, case: Case) -> Trace | None:
-        """None if the case fails in eager."""
+        """None if the case fails in eager. A tracer that fails for any other reason raises CannotJudge."""
 
     def aten_forms(self, case: Case) -> list[Case]: ...
 
@@ -60,7 +67,9 @@ class WorkerOracle:
         )
 
     def trace(self, case: Case) -> Trace | None:
-        result = self._call("torch_repro._replay.tracer:trace_subject", case)
+        timeouts = {phase: seconds * _TRACING_SLOWDOWN for phase, seconds in self.timeouts.items()}
+        job = self._job("torch_repro._replay.tracer:trace_subject", case, timeouts)
+        result = self._retried(job, "record its eager values", lambda _: self._fails_in_eager(case))
         if not isinstance(result, Trace):
             return None
         # A result that nothing reads has no name in the text, so the worker has made one up.
@@ -71,7 +80,9 @@ class WorkerOracle:
         return replace(result, values=values, writes=writes)
 
     def aten_forms(self, case: Case) -> list[Case]:
-        result = self._call("torch_repro._replay.lowering:aten_forms", case, self.plan.builds)
+        job = self._job("torch_repro._replay.lowering:aten_forms", case, self.timeouts, self.plan.builds)
+        # The bug may be a crash or a hang, which ends this job too, after the graphs that came before it.
+        result = self._retried(job, "derive its ATen graphs", lambda end: _read(end).outcome != "broken")
         return list((result.provisional or []) if isinstance(result, Death) else result)
 
     def wait(self, pending: Pending) -> Any:
@@ -81,11 +92,37 @@ class WorkerOracle:
         pending.cancel()
         raise Stop
 
-    def _call(self, function: str, case: Case, *arguments: Any) -> Any:
+    def _job(self, function: str, case: Case, timeouts: dict[str, float], *arguments: Any) -> Job:
         subject = Subject.of(case, self.blobs)
-        return self.wait(
-            self.workers.submit(Job(function, (subject, *arguments), self.timeouts, subject.code))
-        )
+        return Job(function, (subject, *arguments), timeouts, subject.code)
+
+    def _retried(self, job: Job, purpose: str, is_due_to_case: Callable[[Death], bool]) -> Any:
+        """Gives the job's result, or a death that the case itself explains."""
+        for _ in range(TRIES_WHEN_BROKEN):
+            try:
+                result = self.wait(self.workers.submit(job))
+                if not isinstance(result, Death) or is_due_to_case(result):
+                    return result
+                reason = _how_it_ended(result)
+            except CannotJudge as error:
+                reason = str(error)
+        raise CannotJudge(f"The search could not {purpose} in {TRIES_WHEN_BROKEN} tries. {reason}")
+
+    def _fails_in_eager(self, case: Case) -> bool:
+        """A plain replay decides, as the tracer has ways of its own to fail."""
+        seen = self.ask(case).answer()
+        if seen.outcome == "unloadable":
+            raise CannotJudge(seen.detail)
+        return seen.outcome == "invalid"
+
+
+def _read(end: Death) -> Observation:
+    return judge.observation_of(replace(end, provisional=None))
+
+
+def _how_it_ended(end: Death) -> str:
+    # In the setup phase every death reads as the worker's own, and none as the case's.
+    return _read(replace(end, phase=SETUP)).detail
 
 
 @dataclass(frozen=True)

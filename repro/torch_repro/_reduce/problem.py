@@ -12,15 +12,12 @@ from torch_repro._case.case import Case
 from torch_repro._case.printer import print_case
 from torch_repro._errors import CannotJudge
 from torch_repro._reduce.journal import Journal
-from torch_repro._reduce.oracle import Oracle, Question, Stop
+from torch_repro._reduce.oracle import TRIES_WHEN_BROKEN, Oracle, Question, Stop
 from torch_repro._reduce.order import complexity
 from torch_repro._replay.verdict import Failure, Observation, Verdict
 from torch_repro._store import schema
 
 T = TypeVar("T")
-
-# A worker may be killed once, for memory, without ending the search.
-_TRIES_WHEN_BROKEN = 3
 
 
 @dataclass
@@ -35,10 +32,15 @@ class Problem:
     new_queries: int = 0
     others: list[tuple[Failure, Case]] = field(default_factory=list)
     _counted: set[str] = field(default_factory=set)
+    _scope: str = ""
+
+    def start_again(self, scope: str, attempts: int) -> None:
+        """For an oracle that now judges in another way. The journal keeps the answers of both ways apart."""
+        self._scope, self.attempts, self.others = scope, attempts, []
 
     def verdict(self, case: Case, expected: Failure, *, trial: str = "") -> Verdict:
         """Another `trial` replays the same case anew."""
-        return self._verdict(case, _identity(case) + trial, expected, None)
+        return self._verdict(case, self._scope + _identity(case) + trial, expected, None)
 
     def verdicts(
         self,
@@ -56,7 +58,7 @@ class Problem:
         try:
             while True:
                 for item in itertools.islice(pending, width - len(ahead)):
-                    key = _identity(case_of(item)) + trial_of(item)
+                    key = self._scope + _identity(case_of(item)) + trial_of(item)
                     known = _attempt(key, 0) in self.journal.answers or any(
                         key == entry[1] for entry in ahead
                     )
@@ -89,7 +91,7 @@ class Problem:
         if key not in self.journal.answers:
             if self.max_queries is not None and self.new_queries >= self.max_queries:
                 raise Stop
-            for _ in range(_TRIES_WHEN_BROKEN):
+            for _ in range(TRIES_WHEN_BROKEN):
                 answer, question = (question or self.oracle.ask(case)).answer(), None
                 if answer.outcome != "broken":
                     break
