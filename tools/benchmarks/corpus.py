@@ -52,7 +52,7 @@ def _row(corpus: Corpus, bug: str) -> Row:
         "ops after": result["ops_after"],
         "trigger": entry["trigger_ops"],
         "verdicts": result["queries"],
-        "same failure": failure_of(repro.manifest).is_same(failure_of(minified.manifest)),
+        "same failure": failure_of(repro.manifest).recurs_in(failure_of(minified.manifest)),
         "blobs": len(minified.manifest.blobs),
         "script lines": _formatted_lines(script),
         "exits 10, then 0": statuses == [10, 0],

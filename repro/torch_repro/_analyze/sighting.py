@@ -4,7 +4,6 @@ The eager and fp64 runs *follow* the compiled one: after each operation they go 
 operation is judged on the operands that the compiled code really had, and no error is inherited.
 """
 
-import contextlib
 import functools
 import math
 import zlib
@@ -18,7 +17,7 @@ from torch_repro._analyze.watch import Shelf, Visit, watch
 from torch_repro._case.case import Case
 from torch_repro._case.load import Loaded, Transform
 from torch_repro._compat import process, settings, tensors
-from torch_repro._replay import accuracy, references, state
+from torch_repro._replay import accuracy, machine, references, state
 from torch_repro._replay.accuracy import Difference
 from torch_repro._replay.effects import Effect
 from torch_repro._replay.stages import Compilation
@@ -133,7 +132,7 @@ class _Comparison:
         generators = self._following(self._case, functools.partial(self._keep, "local"))
         self._following(self._case, again)
         # A graph may not run in fp64, or may then draw other random numbers.
-        with contextlib.suppress(Exception):
+        with machine.tolerating_errors():
             if self._follow_in_fp64() == generators:
                 return
         self._wide, self._suspects = None, {}
@@ -189,7 +188,7 @@ class _Comparison:
             return nudges[index](point.node, self._shelf["compiled", point])
 
         for index, nudge in enumerate(nudges):
-            with contextlib.suppress(Exception):
+            with machine.tolerating_errors():
                 self._following(self._case, functools.partial(look, index), nudge)
         for point in list(self._suspects):
             exact = self._shelf["exact", point] if self._wide else None

@@ -64,7 +64,7 @@ def watch(
 
 class _Watcher(Eager):
     def __init__(self, loaded: Loaded, inputs: dict[str, Any], points: Sequence[Point], visit: Visit) -> None:
-        super().__init__(loaded.module(inputs))
+        super().__init__(loaded.module(inputs, eager=True))
         self._visit, self._held = visit, dict(inputs)
         self._points: dict[str, list[Point]] = {}
         for point in points:

@@ -105,7 +105,7 @@ class Checker:
         self, call: SavedCall, failure: Failure, *, certain: Callable[[], bool] = lambda: True
     ) -> bool:
         """A call that raised, crashed or hung. `certain` says that it did so even if no replay does."""
-        if failure.kind not in ("crash", "hang") and self._is_filed(failure):
+        if failure.kind not in ("crash", "hang") and not failure.beyond(self._filed):
             self._ledger.count(checked=1)
             return True
         plan, forms, first = Plan(accuracy=False), [], None
@@ -157,10 +157,11 @@ class Checker:
         also: Failure | None = None,
         notes: tuple[str, ...] = (),
     ) -> None:
-        known = self._is_filed(failure)
+        new = failure.beyond(self._filed)
         self._filed += [failure, *([also] if also and also.kind not in ("crash", "hang") else [])]
-        if known:
+        if not new:
             return
+        failure = new
         snapshot, call = form.snapshot, form.call
         manifest = replace(
             manifest_for(form.case, failure, plan, snapshot.toolchain, self._options.timeout),
@@ -199,9 +200,6 @@ class Checker:
             if len(outcomes) > most or time.monotonic() - start > seconds:
                 return outcomes
             outcomes.append(form.replay(replace(plan, locate=False)).outcome != "passed")
-
-    def _is_filed(self, failure: Failure) -> bool:
-        return any(failure.is_same(filed) for filed in self._filed)
 
     def _skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
         rank = call.snapshots[0].rank if call.snapshots else None

@@ -12,9 +12,9 @@ from torch_repro._case.edit import SUBGRAPH_PREFIX, Namer
 from torch_repro._case.graph import Build, Function, Node, Ref, Var
 from torch_repro._case.references import References
 from torch_repro._case.user_code import UnsavableError
-from torch_repro._compat import ops
+from torch_repro._compat import errors, ops, subgraphs
 
-_FRAME = re.compile(r'File "(.+?)", line (\d+)')
+_FRAME = re.compile(r'File "(.+?)", line (\d+)(?:, in (\S+))?')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _NOISE = re.compile(r"^[lg]_+(self_)?|(?<![a-z])(modules|parameters|buffers)_+|_+$", re.IGNORECASE)
 
@@ -66,7 +66,8 @@ class Converter:
             else:
                 target = f".{node.target}" if node.op == "call_method" else self.references.path(node.target)
                 name = self.namer(re.sub(r"(_\d+)+$", "", node.name))
-                nodes.append(self._completed(Node(name, target, args, kwargs, *origin_of(caller or node))))
+                call = Node(name, target, args, kwargs, *origin_of(caller or node))
+                nodes.append(self._completed(self._with_notes_of_body(call, root, node)))
                 values[node] = Var(name)
         return None
 
@@ -110,6 +111,15 @@ class Converter:
                 self.subgraphs[name] = self.function(value, name)
         return self._held[id(value)]
 
+    def _with_notes_of_body(self, call: Node, root: Any, node: torch.fx.Node) -> Node:
+        """Dynamo takes some arguments, such as a selective checkpoint's policy, and notes them on the body."""
+        held = (item for item in node.all_input_nodes if item.op == "get_attr")
+        bodies = [
+            body for item in held if isinstance(body := _fetch(root, item.target), torch.fx.GraphModule)
+        ]
+        noted = subgraphs.noted_arguments(call.op, node.args, bodies[0]) if bodies else {}
+        return replace(call, kwargs=call.kwargs | self.references.argument(noted))
+
     def _completed(self, node: Node) -> Node:
         """Spells out what a node only points at, in a table of this process."""
         if "c10d" in node.target:
@@ -147,11 +157,14 @@ def _fetch(root: Any, target: Any) -> Any:
     return root
 
 
-def origin_of(node: torch.fx.Node) -> tuple[str, str]:
-    """The innermost line outside torch, and the innermost module."""
+def origin_of(node: torch.fx.Node) -> tuple[str, str, str]:
+    """The innermost line outside torch, the innermost module, and the function that holds the line."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     outside = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path = next((str(entry[0]) for entry in reversed(stack.values())), "")
     module = ".".join(part for part in re.findall(r"\w+", path) if part not in ("L", "G", "self", "_modules"))
-    return source_line(*outside[-1]) if outside else "", module
+    if not outside:
+        return "", module, ""
+    file, line, function = outside[-1]
+    return source_line(file, line), module, errors.without_resuming(function)

@@ -37,7 +37,10 @@ class Build:
 
 @dataclass(frozen=True)
 class Node:
-    """One call. A target that starts with a dot is a method of the first argument."""
+    """One call. A target that starts with a dot is a method of the first argument.
+
+    `source` is the user's `file:line`, which lies in `function`. `module` is the path of the running module.
+    """
 
     name: str
     target: str
@@ -45,6 +48,7 @@ class Node:
     kwargs: dict[str, Any] = field(default_factory=dict)
     source: str = ""
     module: str = ""
+    function: str = ""
 
     @property
     def op(self) -> str:

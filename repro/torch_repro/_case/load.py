@@ -32,7 +32,7 @@ from torch_repro._case.inputs import (
     extent,
 )
 from torch_repro._case.parse_graph import parse_argument
-from torch_repro._compat import evidence, tensors
+from torch_repro._compat import evidence, subgraphs, tensors
 from torch_repro._errors import ReproError
 from torch_repro._store.blobs import Blobs
 
@@ -101,14 +101,16 @@ class Loaded:
         """
         return _Inputs(self, hinted, transform).values
 
-    def module(self, values: dict[str, Any], function: Function | None = None) -> torch.fx.GraphModule:
-        """Built node by node: nothing is traced."""
+    def module(
+        self, values: dict[str, Any], function: Function | None = None, *, eager: bool = False
+    ) -> torch.fx.GraphModule:
+        """Built node by node: nothing is traced. With `eager` it is to be called, and not compiled."""
         function = function or self.case.graph
         root, graph = torch.nn.Module(), torch.fx.Graph()
         nodes = {name: graph.placeholder(name) for name in function.params}
         for name in function.free:
             subgraph = self.case.subgraphs.get(name)
-            held: Any = self.module(values, subgraph) if subgraph else values[name]
+            held: Any = self.module(values, subgraph, eager=eager) if subgraph else values[name]
             is_buffer = isinstance(held, torch.Tensor) and not isinstance(held, torch.nn.Parameter)
             # A name of torch.nn.Module's own cannot be an attribute.
             attribute = f"{name}_" if hasattr(root, name) or name in ("code", "meta") else name
@@ -120,10 +122,13 @@ class Loaded:
                 nodes[node.name] = graph.create_node("call_method", node.op, args, kwargs, node.name)
             else:
                 target = self.resolve(node.target)
+                if bodies := [name for name in node.operands if name in self.case.subgraphs]:
+                    body = getattr(root, str(nodes[bodies[0]].target))
+                    kwargs = subgraphs.note_arguments(node.op, args, kwargs, body)
+                    target = subgraphs.eager_form(node.op, target) if eager else target
                 nodes[node.name] = graph.create_node("call_function", target, args, kwargs, node.name)
             nodes[node.name].meta[NODE_NAME] = node.name
-            if function is self.case.graph:
-                evidence.tag(nodes[node.name], node.name)
+            evidence.tag(nodes[node.name], node.name)
         graph.output(self.value(function.result, nodes))
         return torch.fx.GraphModule(root, graph)
 

@@ -9,7 +9,7 @@ from torch_repro._case.edit import Namer
 from torch_repro._case.graph import GETITEM, SETITEM, Build, Function, Node, Ref, Var
 
 _OPERATORS = {kind: target for target, (kind, _) in (syntax.BINARY | syntax.UNARY).items()}
-_COMMENT = re.compile(r"\s*# ?(?P<source>.+?:\d+)?(?: ?in (?P<module>.+))?")
+_COMMENT = re.compile(r"\s*# ?(?:(?P<source>.+?:\d+)(?: \((?P<function>\S+)\))?)?(?: ?in (?P<module>.+))?")
 
 
 class Refused(Exception):
@@ -83,10 +83,10 @@ class FunctionParser(ArgumentParser):
 
     def __init__(self, known: set[str], shared: set[str], lines: list[str]) -> None:
         super().__init__(known)
-        self.scope = {name: Var(name) for name in shared}
+        self._shared = shared
         self._lines = lines
         self._nodes: list[Node] = []
-        self._origin = ("", "")
+        self._origin = ("", "", "")
         self._namer = Namer()
 
     def parse(self, tree: ast.FunctionDef) -> Function:
@@ -94,7 +94,10 @@ class FunctionParser(ArgumentParser):
         if signature.vararg or signature.kwarg or signature.kwonlyargs or signature.defaults:
             raise Refused(tree.lineno, f"`{tree.name}` may have plain parameters only")
         params = tuple(param.arg for param in (*signature.posonlyargs, *signature.args))
-        self._namer = Namer([*params, *(part.id for part in ast.walk(tree) if isinstance(part, ast.Name))])
+        named = {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}
+        # Only those that it names, as a repro may have thousands of subgraphs.
+        self.scope = {name: Var(name) for name in named & self._shared}
+        self._namer = Namer([*params, *named])
         self._assigned = {*params, *self.scope}
         self.scope |= {name: Var(name) for name in params}
         *body, last = tree.body
@@ -172,10 +175,11 @@ class FunctionParser(ArgumentParser):
         self._nodes.append(Node(name, target, args, kwargs or {}, *self._origin))
         return Var(name)
 
-    def _comment(self, tree: ast.stmt) -> tuple[str, str]:
+    def _comment(self, tree: ast.stmt) -> tuple[str, str, str]:
         line = self._lines[(tree.end_lineno or tree.lineno) - 1].encode()
         found = _COMMENT.fullmatch(line[tree.end_col_offset :].decode().rstrip())
-        return (found["source"] or "", found["module"] or "") if found else ("", "")
+        parts = found.groupdict("") if found else {}
+        return parts.get("source", ""), parts.get("module", ""), parts.get("function", "")
 
 
 def parse_argument(text: str) -> Any:

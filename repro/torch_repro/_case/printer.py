@@ -154,7 +154,8 @@ def _index(index: Any) -> str:
 
 
 def _comment(node: Node) -> str:
-    text = " ".join([node.source, f"in {node.module}" if node.module else ""]).strip()
+    function = f"({node.function})" if node.source and node.function else ""
+    text = " ".join(filter(None, [node.source, function, node.module and f"in {node.module}"]))
     return "  # " + "".join(map(_printable, text)) if text else ""
 
 

@@ -1,5 +1,6 @@
 """Reads torch's exceptions."""
 
+import re
 import traceback
 from types import FrameType
 
@@ -8,6 +9,7 @@ from torch._inductor import exc as inductor
 
 _WRAPPERS = (exc.BackendCompilerFailed, inductor.InductorError, inductor.LoweringException)
 _COMPILING = {"_compile_fx_inner", "bw_compiler", "_wrapped_bw_compiler", "call_user_compiler"}
+_BUILDING = ("codecache.py", "cpp_builder.py", "cpu_vec_isa.py", "compile_tasks.py", "async_compile.py")
 
 # Frames that only pass a call along. They differ between a program and its replay.
 _PLUMBING = (
@@ -37,6 +39,14 @@ def chain(error: BaseException) -> list[BaseException]:
     return errors
 
 
+def causes(error: BaseException) -> list[BaseException]:
+    """Like `chain`, but through any `raise ... from` too."""
+    errors = chain(error)
+    while (inner := errors[-1].__cause__) and inner not in errors:
+        errors += chain(inner)
+    return errors
+
+
 def frames(error: BaseException) -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
 
@@ -49,6 +59,15 @@ def came_from_compiling(error: BaseException) -> bool:
     """The backward graph is compiled when it first runs, so the time of an error does not tell."""
     names = {frame.f_code.co_name for link in chain(error) for frame in frames(link)}
     return isinstance(error, _WRAPPERS) or bool(names & _COMPILING)
+
+
+def came_from_building(error: BaseException) -> bool:
+    """Whether it was raised while generated code was written to the cache, built or loaded."""
+    cause = chain(error)[-1]
+    files = (frame.f_code.co_filename for frame in frames(cause))
+    in_inductor = [file for file in files if "/torch/_inductor/" in file]
+    needs_machine = isinstance(cause, OSError | ImportError)
+    return bool(in_inductor) and (needs_machine or in_inductor[-1].endswith(_BUILDING))
 
 
 def is_control_flow(error: BaseException) -> bool:
@@ -69,3 +88,8 @@ def lacks_compiler(error: BaseException) -> bool:
 def traced_stack(error: BaseException) -> list[traceback.FrameSummary]:
     """The user's frames that Dynamo was tracing."""
     return list(getattr(error, "real_stack", None) or [])
+
+
+def without_resuming(function: str) -> str:
+    """The user's name for a function. What follows a graph break gets another, with a line number in it."""
+    return re.sub(r"^(torch_dynamo_resume_in_)+(.+?)(_at_\d+)+$", r"\2", function)

@@ -7,6 +7,7 @@ import platform
 import subprocess
 import sys
 import threading
+import uuid
 from typing import Any
 
 import torch
@@ -85,6 +86,30 @@ def warm_up(*, build: bool) -> None:
         torch.no_grad(),
     ):
         compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2)])
+
+
+def build_a_new_kernel() -> None:
+    """Raises if the toolchain cannot build and load a kernel that no cache has."""
+    from torch._inductor.compile_fx import compile_fx
+
+    from torch_repro._compat import settings
+
+    novelty = float(uuid.uuid4().int % 10**12)
+
+    def sample(x: torch.Tensor) -> tuple[torch.Tensor]:
+        return (x + novelty,)
+
+    with settings.settings(settings.NO_GRAPH_CACHES), torch.no_grad():
+        compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2)])
+
+
+def lost_vector_instructions() -> bool:
+    """When the C++ compiler fails in Inductor's probe, Inductor goes on without them, and says nothing."""
+    from torch._inductor import cpu_vec_isa
+
+    probed = cpu_vec_isa.valid_vec_isa_list.cache_info().currsize
+    expected = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return bool(probed and expected and not cpu_vec_isa.valid_vec_isa_list())
 
 
 def as_newly_started(*, compiling: bool) -> None:

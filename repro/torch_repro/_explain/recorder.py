@@ -11,7 +11,7 @@ from typing import Any
 
 from torch_repro._case import from_fx
 from torch_repro._case.from_fx import source_line
-from torch_repro._compat import frames
+from torch_repro._compat import errors, frames
 from torch_repro._explain.explanation import DIRECTORY_VARIABLE, Graph, GraphBreak, Recompile
 from torch_repro._replay import messages
 from torch_repro._replay.signature import is_users
@@ -51,7 +51,7 @@ def _operations(module: Any) -> list[dict[str, str]]:
     return [
         {"op": getattr(node.target, "__name__", str(node.target)), "source": source, "module": inside}
         for node in calls
-        for source, inside in [from_fx.origin_of(node)]
+        for source, inside, _ in [from_fx.origin_of(node)]
     ]
 
 
@@ -86,7 +86,7 @@ def _innermost(stack: frames.Stack) -> traceback.FrameSummary | None:
 
 def _graph_break(text: str, stack: frames.Stack, function: str, start: str) -> GraphBreak:
     if entry := _innermost(stack) or next(reversed(stack), None):
-        function = re.sub(r"^(torch_dynamo_resume_in_)+(.+?)(_at_\d+)+$", r"\2", entry.name)
+        function = errors.without_resuming(entry.name)
         start = source_line(entry.filename, entry.lineno)
     explanation = re.search(r"^\s*Explanation: (.*)", text, re.MULTILINE)
     return GraphBreak(

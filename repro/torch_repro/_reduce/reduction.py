@@ -5,9 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from torch_repro._case.case import Case
-from torch_repro._case.cut import cut
+from torch_repro._case.cut import cut, mode_changes
+from torch_repro._case.regions import Inlined
 from torch_repro._errors import CannotJudge, DoesNotFail
 from torch_repro._reduce.oracle import Stop
+from torch_repro._reduce.passes.nodes import callers_of
+from torch_repro._reduce.passes.proposal import View, view_of
 from torch_repro._reduce.problem import Problem
 from torch_repro._reduce.search import Search
 from torch_repro._replay.verdict import Failure, Verdict
@@ -46,16 +49,7 @@ def reduce(
             _require_failure(problem, case, expected)
         search.reduce()
         if expected.kind in WRONG_RESULTS and len(search.history) > 1:
-            regions = [set(group) for group in suspects] or [{node.name for node in case.graph.nodes}]
-            found = [search.best]
-            while regions and len(found) <= MOST_OTHERS:
-                region = regions[0] - {name for result in found for name in _explained(case, result)}
-                other = region and _isolate(problem, cut(case, original.trace, region), expected, report)
-                if other and region & _explained(case, other[1]):
-                    reduction.others.append(other)
-                    found.append(other[1])
-                else:
-                    del regions[0]
+            _find_others(problem, original, expected, reduction, report)
         reduction.complete = True
     # What fails because the search took away code that it needs is no bug.
     code = {(kept.imports, kept.prelude) for kept in search.history}
@@ -66,6 +60,31 @@ def reduce(
     ]
     reduction.others = [*reduction.others, *met][:MOST_OTHERS]
     return reduction
+
+
+def _find_others(
+    problem: Problem,
+    original: View,
+    expected: Failure,
+    reduction: Reduction,
+    report: Callable[[Case, str], None],
+) -> None:
+    """Reduces each further wrong result in the original, alone."""
+    inlined = Inlined.of(original.case)
+    case, found = inlined.case, [reduction.history[-1]]
+    view = view_of(original, case) if inlined.within else original
+    regions = [callers_of(case, group) for group in expected.suspects] or [{n.name for n in case.graph.nodes}]
+    while regions and len(found) <= MOST_OTHERS:
+        region = regions[0] - {name for result in found for name in _explained(case, result)}
+        other = None
+        if region:
+            rest = cut(case, view.trace, region | mode_changes(case.graph, view.trace))
+            other = _isolate(problem, inlined.restored(rest), expected, report)
+        if other and region & _explained(case, other[1]):
+            reduction.others.append(other)
+            found.append(other[1])
+        else:
+            del regions[0]
 
 
 def _require_failure(problem: Problem, case: Case, expected: Failure) -> None:
@@ -88,17 +107,16 @@ def require_reproduced(verdict: Verdict) -> None:
 
 def _explained(case: Case, result: Case) -> set[str]:
     """The original's nodes that are in a result, or would only show its bug again."""
-    nodes = result.graph.nodes
+    nodes = [node for function in Inlined.of(result).case.functions for node in function.nodes]
     names, lines = (
         {node.name for node in nodes},
         {node.source for node in nodes if result.stage != case.stage},
     )
     repeated = {(node.op, node.source) for node in nodes if node.source}
-    return {
+    return callers_of(case, names) | {
         node.name
         for node in case.graph.nodes
-        if node.name in names
-        or node.source in lines
+        if node.source in lines
         or (node.op, node.source) in repeated
         or (len(nodes) == 1 and node.target == nodes[0].target)
     }

@@ -1,15 +1,17 @@
-"""Which part of a graph a wrong result comes from."""
+"""The parts of a graph that a wrong result may come from, and when two of them are the same place."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from torch_repro._case.case import Case
-from torch_repro._case.graph import Node
+from torch_repro._case.graph import Node, Var
 from torch_repro._case.inputs import Stored, Tensor, ViewOf
+from torch_repro._case.regions import Inlined
 from torch_repro._store.manifest import Cause
 
-_LONGEST_STRETCH = 48
+LONGEST_STRETCH = 48
 
 
 def stretches(case: Case, *, by_module: bool = True) -> list[list[str]]:
@@ -18,9 +20,7 @@ def stretches(case: Case, *, by_module: bool = True) -> list[list[str]]:
         case.graph.nodes, lambda n: (n.source.rpartition(":")[0], by_module and n.module)
     )
     named = ([node.name for node in run] for _, run in runs)
-    return [
-        names[n : n + _LONGEST_STRETCH] for names in named for n in range(0, len(names), _LONGEST_STRETCH)
-    ]
+    return [names[n : n + LONGEST_STRETCH] for names in named for n in range(0, len(names), LONGEST_STRETCH)]
 
 
 def connected(case: Case, wrong: Iterable[str], *, written: set[str] | None = None) -> list[list[Node]]:
@@ -49,14 +49,56 @@ def connected(case: Case, wrong: Iterable[str], *, written: set[str] | None = No
     return sorted(filter(None, parts), key=lambda part: positions[part[0].name])
 
 
+def holding(case: Case, wrong: Iterable[str]) -> list[list[Node]]:
+    """Like `connected`, with the operations inside regions in the place of the regions."""
+    inlined = Inlined.of(case).case
+    results = zip(case.graph.result, inlined.graph.result, strict=True)
+    inner = {
+        outer.name: item.name for outer, item in results if isinstance(outer, Var) and isinstance(item, Var)
+    }
+    return connected(inlined, (inner.get(name, name) for name in wrong))
+
+
 def cause_of(case: Case, nodes: list[Node]) -> Cause:
     names = [name for node in nodes for name in node.operands]
     for name in names:
         if name in case.subgraphs:
             nodes = [*nodes, *case.subgraphs[name].nodes]
             names += [inner for inner in case.subgraphs[name].free if inner not in names]
-    sources = (node.source for node in nodes if node.source)
-    return Cause(tuple(dict.fromkeys(node.op for node in nodes)), tuple(dict.fromkeys(sources)))
+    return Cause(
+        _distinct(node.op for node in nodes),
+        _distinct(node.source for node in nodes),
+        _distinct(node.function and f"{_file_of(node.source)}:{node.function}" for node in nodes),
+        _distinct(re.sub(r"\b\d+\b", "*", node.module) for node in nodes),
+    )
+
+
+def same_place(one: Cause, other: Cause) -> bool:
+    """For causes in any two graphs. Lines do not count, as an edit elsewhere in the file moves them."""
+    if one.functions and other.functions:
+        return all(
+            set(getattr(one, key)) == set(getattr(other, key)) for key in ("ops", "functions", "modules")
+        )
+    # Format 1 has a whole stretch, with its lines alone. An export has no lines either.
+    wide, narrow = sorted((one, other), key=lambda cause: (bool(cause.functions), -len(cause.ops)))
+    files = [set(map(_file_of, cause.sources)) for cause in (wide, narrow)]
+    moved = bool(narrow.functions) and wide.ops == (narrow.around or narrow.ops) and files[0] >= files[1]
+    return set(narrow.ops) <= set(wide.ops) and (moved or overlap(wide, narrow))
+
+
+def overlap(one: Cause, other: Cause) -> bool:
+    """For causes in one graph and its parts, which all have the same lines."""
+    apart = one.sources and other.sources and set(one.sources).isdisjoint(other.sources)
+    return not apart and not set(one.ops).isdisjoint(other.ops)
+
+
+def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, texts)))
+
+
+def _file_of(source: str) -> str:
+    """Without its directories, which depend on how the program was started."""
+    return source.rpartition(":")[0].rpartition("/")[2]
 
 
 def _root(case: Case, name: str) -> str:

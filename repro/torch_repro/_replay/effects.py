@@ -50,7 +50,7 @@ class Eager(torch.fx.Interpreter):
 
 def run_eager(loaded: Loaded, transform: Transform | None = None) -> Effects:
     values = loaded.inputs(transform=transform)
-    return run(loaded, Eager(loaded.module(values)).run, values)
+    return run(loaded, Eager(loaded.module(values, eager=True)).run, values)
 
 
 def run(

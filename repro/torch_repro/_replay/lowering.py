@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 from torch_repro._case.case import Case
+from torch_repro._case.graph import Node
 from torch_repro._case.recording import Recording
 from torch_repro._compat import backends, evidence, hooks, process
-from torch_repro._replay import state
+from torch_repro._replay import machine, state
 from torch_repro._replay.progress import progress
 from torch_repro._replay.stages import Compilation
 from torch_repro._replay.subject import Subject
@@ -20,13 +21,14 @@ def aten_forms(subject: Subject, builds: bool) -> list[Case]:
     """Forward, then backward, as far as compiling gets. A graph that never ran has generated inputs."""
     loaded = state.load(subject)
     case = loaded.case
-    nodes = {node.name: node for node in case.graph.nodes}
+    nodes = {node.name: node for function in case.functions for node in function.nodes}
     forms: list[Case] = []
 
     def watch(module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]) -> tuple[Any, hooks.Run]:
         calls = [node for node in module.graph.nodes if node.op == "call_function"]
         origins = [
-            next((nodes[name] for name in evidence.origins(call) if name in nodes), None) for call in calls
+            next((nodes[name] for name in evidence.origins(call) if name in nodes), Node("", ""))
+            for call in calls
         ]
         with torch.no_grad():
             recording = Recording(module, examples, "aot", backends.Backend("inductor"), aten=keywords)
@@ -35,7 +37,7 @@ def aten_forms(subject: Subject, builds: bool) -> list[Case]:
         def save(arguments: Sequence[Any]) -> None:
             form = recording.case(arguments, subject.blobs)
             placed = [
-                replace(node, source=origin.source if origin else "", module=origin.module if origin else "")
+                replace(node, source=origin.source, module=origin.module, function=origin.function)
                 for node, origin in zip(form.graph.nodes, origins, strict=True)
             ]
             kept = replace(case.state, backward=False, compiled_autograd=False, autocast={}, aten=keywords)
@@ -53,8 +55,8 @@ def aten_forms(subject: Subject, builds: bool) -> list[Case]:
         return compile(), run
 
     shortcut = contextlib.nullcontext() if builds else backends.stopping_before_build()
-    ended = contextlib.suppress(Exception, backends.StoppedBeforeBuild)
-    with state.configured(loaded), ended, hooks.watching_aten(watch), shortcut:
+    stopped = contextlib.suppress(backends.StoppedBeforeBuild)
+    with state.configured(loaded), stopped, machine.tolerating_errors(), hooks.watching_aten(watch), shortcut:
         Compilation(loaded).run()
     process.reset_compiler()
     return forms

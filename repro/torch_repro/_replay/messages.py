@@ -27,6 +27,10 @@ def first_line(text: str) -> str:
     return without_paths(text.strip().partition("\n")[0]).strip()[:300]
 
 
+def error_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(str(error))}"
+
+
 def gist(message: str) -> str:
     """The words of a message, less numbers, sizes, expressions and the numbering of names."""
     text, changed = first_line(message), 1

@@ -1,7 +1,6 @@
 """The one path from a case to what happens when it is compiled."""
 
 import contextlib
-import errno
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,31 +8,40 @@ from typing import Any
 import torch
 
 from torch_repro._case.case import Case
-from torch_repro._case.cut import separate
 from torch_repro._case.edit import dotted_names
-from torch_repro._case.graph import Function, Node
+from torch_repro._case.graph import Function
 from torch_repro._case.load import Loaded
-from torch_repro._compat import backends, errors, evidence, hooks, process, settings
+from torch_repro._case.regions import Inlined
+from torch_repro._compat import backends, errors, evidence, hooks, process
 from torch_repro._errors import ReproError
-from torch_repro._replay import accuracy, causes, messages, state
+from torch_repro._replay import accuracy, causes, collectives, machine, state
 from torch_repro._replay.accuracy import Difference
-from torch_repro._replay.effects import EagerError, Effect, Effects, name_outputs, run_eager
+from torch_repro._replay.comparison import CompiledCodeRaised, compare, compiler_at_work
+from torch_repro._replay.effects import EagerError, Effect, name_outputs, run_eager
+from torch_repro._replay.locate import Question, locate
+from torch_repro._replay.messages import error_line
 from torch_repro._replay.progress import COMPILE, EAGER, RUN, progress
 from torch_repro._replay.references import References
 from torch_repro._replay.signature import failure_of
 from torch_repro._replay.stages import Compilation, Untraceable
 from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.tracer import trace
 from torch_repro._replay.verdict import Failure, Observation
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.files import scratch
 from torch_repro._store.manifest import UNWANTED, Kind, Signature
 
 _SHOWN_DIFFERENCES = 8
-_MOST_CAUSES = 32
 
 
 def observe(subject: Subject, plan: Plan) -> Observation:
+    try:
+        return _observe(subject, plan)
+    except Exception as error:
+        if fault := machine.machine_fault(error):
+            return Observation("broken", detail=fault)
+        raise
+
+
+def _observe(subject: Subject, plan: Plan) -> Observation:
     case = subject.case()
     supported, notes = state.supported(case.state)
     if case.device.startswith("cuda") and not torch.cuda.is_available():
@@ -48,9 +56,10 @@ def observe(subject: Subject, plan: Plan) -> Observation:
             loaded = _load(replace(case, state=supported), subject.blobs)
             stack.enter_context(state.configured(loaded))
         except Exception as error:
-            return replace(
-                passed, outcome="unloadable", detail=f"What it names cannot be loaded: {_line(error)}."
-            )
+            if machine.machine_fault(error):
+                raise
+            detail = f"What it names cannot be loaded: {error_line(error)}."
+            return replace(passed, outcome="unloadable", detail=detail)
         stack.callback(process.reset_compiler)
         return _Replay(loaded, plan, passed).observe()
 
@@ -74,41 +83,51 @@ class _Replay:
             references = References(self._loaded) if self._plan.accuracy else None
             if not references:
                 run_eager(self._loaded)
-        except ReproError:
-            raise
         except Exception as error:
-            return _machine_fault(error) or replace(
-                self._passed, outcome="invalid", detail=self._eager_failure(error)
-            )
+            if isinstance(error, ReproError) or machine.machine_fault(error):
+                raise
+            return replace(self._passed, outcome="invalid", detail=self._eager_failure(error))
         try:
             with self._watching():
                 return self._compiled(references)
         except backends.StoppedBeforeBuild:
             return self._passed
-        except Untraceable as error:
-            detail = f"It cannot be traced: {_line(error.__cause__ or error)}"
-            return replace(self._passed, outcome="invalid", detail=detail)
-        except Exception as error:
-            if progress.phase == EAGER:
-                raise
-            return _machine_fault(error) or self._failed(self._error(error))
+        except CompiledCodeRaised as raised:
+            assert raised.__cause__
+            error = raised.__cause__
+        return self._raised(error)
 
-    def _error(self, error: Exception) -> Failure:
+    def _raised(self, error: BaseException) -> Observation:
+        if fault := machine.machine_fault(error):
+            return Observation("broken", detail=fault)
+        if isinstance(error, Untraceable):
+            detail = f"It cannot be traced: {error_line(error.__cause__ or error)}"
+            return replace(self._passed, outcome="unloadable", detail=detail)
         failure = failure_of(error, progress.phase, self._kernels)
-        if any(self._plan.check_str in f"{link!r} {link}" for link in errors.chain(error)):
-            return failure
-        signature = replace(failure.signature, message=UNWANTED + failure.signature.message)
-        return replace(failure, signature=signature)
+        is_recorded = self._plan.recorded and self._plan.recorded.recurs_in(failure)
+        if not is_recorded and errors.came_from_building(error) and (broken := _broken_toolchain()):
+            return broken
+        if not any(self._plan.check_str in f"{link!r} {link}" for link in errors.chain(error)):
+            signature = replace(failure.signature, message=UNWANTED + failure.signature.message)
+            failure = replace(failure, signature=signature)
+        return self._failed(failure)
 
     def _failed(self, failure: Failure) -> Observation:
         return replace(self._passed, outcome="failed", failure=failure)
 
     def _eager_failure(self, error: Exception) -> str:
+        case = self._case
+        if (inlined := Inlined.of(case)).within:
+            # The operation inside a checkpoint says more than the checkpoint does.
+            try:
+                run_eager(Loaded(inlined.case, self._loaded.blobs))
+            except EagerError as inner:
+                case, error = inlined.case, inner
         if not isinstance(error, EagerError):
-            return f"It fails without compiling too: {_line(error)}"
-        node = next((node for node in self._case.graph.nodes if node.name == error.node), Node("", ""))
-        where = f" in `{node.op}`" * bool(node.op) + f" at {node.source}" * bool(node.source)
-        return f"It fails without compiling too{where}: {_line(error.__cause__ or error)}"
+            return f"It fails without compiling too: {error_line(error)}"
+        nodes = (node for node in case.graph.nodes if node.name == error.node)
+        where = "".join(f" in `{node.op}`" + f" at {node.source}" * bool(node.source) for node in nodes)
+        return f"It fails without compiling too{where}: {error_line(error.__cause__ or error)}"
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
@@ -130,12 +149,14 @@ class _Replay:
 
     def _compiled(self, references: References | None) -> Observation:
         if not references or (references.is_random and not self._plan.compiles):
-            Compilation(self._loaded).run()
-        if not references:
-            return self._passed
-        if found := _compare(self._loaded, references, self._plan.strict):
+            with compiler_at_work():
+                Compilation(self._loaded).run()
+        if references and (found := compare(self._loaded, references, self._plan.strict)):
             return self._failed(self._wrong_result(*found))
-        return replace(self._passed, program_failure=self._program_failure(references))
+        if self._kernels and process.lost_vector_instructions():
+            detail = "Inductor's check of the C++ compiler failed, so its kernels were not vectorized."
+            return Observation("broken", detail=detail)
+        return replace(self._passed, program_failure=references and self._program_failure(references))
 
     def _program_failure(self, references: References) -> Failure | None:
         declared = self._plan.program_outputs
@@ -145,106 +166,41 @@ class _Replay:
         outputs = name_outputs(
             self._case.graph.result, Loaded(holder, self._loaded.blobs).inputs()["outputs"]
         )
-        wrong = accuracy.wrong_effects(outputs, references, whole=False)
-        return _failure("accuracy", wrong, self._case, []) if wrong else None
+        from_peers = collectives.depending_on_peers(self._case)
+        local = {
+            key: value
+            for key, value in outputs.items()
+            if not from_peers or key.name not in {"", *from_peers}
+        }
+        wrong = accuracy.wrong_effects(local, references, whole=False)
+        return self._unlocated("accuracy", wrong) if wrong else None
+
+    def _unlocated(self, kind: Kind, wrong: dict[Effect, Difference]) -> Failure:
+        """Its causes are all the operations that the wrong effects are connected to."""
+        lines = [f"{key} {difference.text}" for key, difference in wrong.items()]
+        parts = causes.holding(self._case, [key.name for key in wrong])
+        found = tuple(dict.fromkeys(causes.cause_of(self._case, part) for part in parts))
+        gap = max(difference.gap for difference in wrong.values())
+        return Failure(
+            kind, Signature(RUN, causes=found), lines[0], "\n".join(lines[:_SHOWN_DIFFERENCES]), gap=gap
+        )
 
     def _wrong_result(self, kind: Kind, wrong: dict[Effect, Difference]) -> Failure:
-        failure = _failure(kind, wrong, self._case, causes.connected(self._case, (key.name for key in wrong)))
+        failure, plan = self._unlocated(kind, wrong), self._plan
         progress.fall_back_on(self._failed(failure))
-        if self._plan.locate and (parts := self._locate(kind)):
-            suspects = tuple(tuple(node.name for node in part) for part in parts)
-            return replace(_failure(kind, wrong, self._case, parts), suspects=suspects)
-        return failure
-
-    def _locate(self, kind: Kind) -> list[list[Node]]:
-        """A bug may span two modules, as the folding of a convolution with what follows it does."""
-        fine, coarse = (causes.stretches(self._case, by_module=by_module) for by_module in (True, False))
-        return self._wrong_parts(kind, fine) or (self._wrong_parts(kind, coarse) if coarse != fine else [])
-
-    def _wrong_parts(self, kind: Kind, stretches: list[list[str]]) -> list[list[Node]]:
-        """Compiles the stretches side by side, each fed with eager's values: only a cause goes wrong."""
-        if len(stretches) < 2:
-            return []
-        # Looking may hide the bug or meet another, and then the cause stays unknown.
-        with contextlib.suppress(Exception), scratch() as directory:
-            blobs = Blobs((directory, *self._loaded.blobs.directories))
-            values = trace(Loaded(self._case, blobs))
-            probe = Loaded(separate(self._case, values, stretches), blobs)
-            with progress.during(EAGER):
-                references = References(probe)
-            found = _compare(probe, references, self._plan.strict)
-            if found and found[0] == kind:
-                memories = {memory for written in values.writes.values() for memory in written}
-                written = {name for name in self._case.tensors if values.memories(name) & memories}
-                parts = causes.connected(probe.case, (key.name for key in found[1]), written=written)
-                known = {node.name for node in self._case.graph.nodes}
-                return [[node for node in part if node.name in known] for part in parts[:_MOST_CAUSES]]
-        return []
+        if not plan.locate:
+            return failure
+        question = Question(kind, plan.strict, plan.recorded.signature.causes if plan.recorded else ())
+        found = locate(self._loaded, [key.name for key in wrong], question)
+        return replace(failure, signature=Signature(RUN, causes=tuple(found)), suspects=tuple(found.values()))
 
 
-def _compare(
-    loaded: Loaded, references: References, strict: bool
-) -> tuple[Kind, dict[Effect, Difference]] | None:
-    with settings.settings(settings.EAGER_RANDOM if references.is_random else {}):
-        compilation = Compilation(loaded)
-        first = compilation.run()
-        second = compilation.run()
-    unstable = _unstable(first, second, references)
-    if unstable:
-        return "nondeterminism", unstable
-    del second
-    wrong = accuracy.wrong_effects(first, references, strict=strict)
-    return ("accuracy", wrong) if wrong else None
-
-
-def _unstable(first: Effects, second: Effects, references: References) -> dict[Effect, Difference]:
-    """Two runs may differ by rounding, as atomic adds do. It counts when they differ and one is wrong.
-
-    An operation that is unsteady in eager too moves the witnesses as well, so they cannot show that.
-    """
-    gaps = {key: accuracy.compare(second[key], first[key]) for key in first if key in second}
-    differing = {key: difference for key, difference in gaps.items() if difference}
-    found = {key: item for key, item in differing.items() if references.wavers(key, item.gap)}
-    for run in (first, second):
-        found |= accuracy.wrong_effects({key: run[key] for key in differing}, references, whole=False)
-    return {key: replace(item, text="differs between two compiled runs") for key, item in found.items()}
-
-
-def _failure(kind: Kind, wrong: dict[Effect, Difference], case: Case, parts: list[list[Node]]) -> Failure:
-    lines = [f"{key} {difference.text}" for key, difference in wrong.items()]
-    signature = Signature(RUN, causes=tuple(dict.fromkeys(causes.cause_of(case, part) for part in parts)))
-    gap = max(difference.gap for difference in wrong.values())
-    return Failure(kind, signature, lines[0], "\n".join(lines[:_SHOWN_DIFFERENCES]), gap=gap)
-
-
-def _machine_fault(error: BaseException) -> Observation | None:
-    """Neither the bug nor a pass."""
-    cause = error.__cause__ if isinstance(error, EagerError) and error.__cause__ else errors.chain(error)[-1]
-    if errors.lacks_compiler(cause):
-        return Observation(
-            "broken", detail="Inductor finds no C++ compiler: install g++, or name one in CXX."
-        )
-    text = errors.compiler_output(cause) or str(cause)
-    marks = (
-        "can't allocate memory",
-        "No space left on device",
-        "Killed signal terminated",
-        "memory exhausted",
-    )
-    exhausted = isinstance(cause, OSError) and cause.errno in (
-        errno.ENOSPC,
-        errno.ENOMEM,
-        errno.EDQUOT,
-        errno.EROFS,
-    )
-    if (
-        exhausted
-        or isinstance(cause, MemoryError | torch.OutOfMemoryError)
-        or any(mark in text for mark in marks)
-    ):
-        return Observation("broken", detail=f"The machine ran out of memory or disk: {_line(cause)}")
+def _broken_toolchain() -> Observation | None:
+    """No list of messages knows every way in which a toolchain breaks, so it is given a kernel that is right."""
+    progress.enter(EAGER)
+    try:
+        process.build_a_new_kernel()
+    except Exception as error:
+        reason = failure_of(error, COMPILE).summary
+        return Observation("broken", detail=f"The toolchain cannot build even `x + 1`: {reason}")
     return None
-
-
-def _line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {messages.first_line(str(error))}"

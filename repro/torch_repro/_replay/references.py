@@ -1,6 +1,5 @@
 """Other eager runs of a case, which tell rounding from a wrong result. Each is made when first asked for."""
 
-import contextlib
 import functools
 import zlib
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer, dotted_names
 from torch_repro._case.graph import Function, Node, Ref, Var
 from torch_repro._case.load import Loaded, Transform
-from torch_repro._replay import state
+from torch_repro._replay import machine, state
 from torch_repro._replay.accuracy import compare, identical
 from torch_repro._replay.effects import Effect, Effects, run_eager
 from torch_repro._replay.progress import EAGER, progress
@@ -75,7 +74,7 @@ class References:
         return _each_function(case, functools.partial(_filled, case, value))
 
     def _run(self, case: Case, transform: Transform | None = None) -> Effects:
-        with progress.during(EAGER), contextlib.suppress(Exception):
+        with progress.during(EAGER), machine.tolerating_errors():
             untouched = self._untouched
             effects = run_eager(Loaded(case, self._loaded.blobs), transform)
             return {key: value for key, value in effects.items() if key not in untouched}

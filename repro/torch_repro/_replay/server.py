@@ -15,7 +15,7 @@ import traceback
 import warnings
 from typing import Any, NoReturn
 
-from torch_repro._errors import ReproError
+from torch_repro._errors import CannotJudge, ReproError
 from torch_repro._replay.channel import Channel
 from torch_repro._replay.progress import SETUP, progress
 
@@ -74,7 +74,11 @@ def _answer(function: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
         return "returned", getattr(importlib.import_module(module), name)(*arguments)
     except ReproError as error:
         return "refused", error
-    except Exception:
+    except Exception as error:
+        from torch_repro._replay.machine import machine_fault
+
+        if fault := machine_fault(error):
+            return "refused", CannotJudge(fault)
         return "raised", traceback.format_exc()
 
 

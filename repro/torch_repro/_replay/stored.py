@@ -47,6 +47,7 @@ def plan_of(manifest: Manifest) -> Plan:
         locate=wrong_result,
         compiles=wrong_result,
         check_str=manifest.check_str,
+        recorded=failure_of(manifest),
     )
 
 

@@ -7,6 +7,7 @@ from torch_repro._case.edit import on_device
 from torch_repro._case.inputs import Input
 from torch_repro._case.parser import parse_case
 from torch_repro._case.printer import print_case
+from torch_repro._replay.verdict import Failure
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Stage, State
 
@@ -42,6 +43,7 @@ class Plan:
     builds: False ends the replay before the C++ compiler is called.
     program_outputs: declares the outputs that the program got, to be checked too.
     check_str: an error without this text is another failure.
+    recorded: the failure that is looked for. Seeing it again takes less proof than seeing a new one.
     """
 
     accuracy: bool = True
@@ -51,3 +53,4 @@ class Plan:
     builds: bool = True
     program_outputs: dict[str, Input] | None = None
     check_str: str = ""
+    recorded: Failure | None = None

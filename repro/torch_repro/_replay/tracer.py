@@ -17,7 +17,7 @@ from torch_repro._case.trace import Contents, Held, Opaque, Plain, Trace, Value,
 from torch_repro._case.user_code import UnsavableError
 from torch_repro._compat import symbols, tensors
 from torch_repro._compat.tracing import Tracing
-from torch_repro._replay import state
+from torch_repro._replay import machine, state
 from torch_repro._replay.effects import Eager
 from torch_repro._replay.progress import EAGER, progress
 from torch_repro._replay.stages import symbolic_examples
@@ -55,7 +55,7 @@ def _saving_nothing() -> Any:
 class _Tracer(Eager):
     def __init__(self, loaded: Loaded) -> None:
         self.inputs = loaded.inputs()
-        super().__init__(loaded.module(self.inputs))
+        super().__init__(loaded.module(self.inputs, eager=True))
         self.trace = Trace()
         self._loaded, self._position = loaded, -1
         self._memories: dict[StorageWeakRef, int] = {}
@@ -140,11 +140,13 @@ def _symbolic_values(loaded: Loaded) -> tuple[dict[str, Any], dict[int | str, st
     """Each node's fake value, and the case's names for the symbols in them. Without them, cuts are static."""
     values, world = loaded.inputs(hinted=True), Tracing()
     module = loaded.module(values)
-    try:
-        examples = symbolic_examples(loaded, values, world)
+    examples = None
+    with machine.tolerating_errors():
+        sized = symbolic_examples(loaded, values, world)
         with state.calling(loaded, inference=False):
-            world.propagate(module, [examples[name] for name in loaded.case.graph.params])
-    except Exception:
+            world.propagate(module, [sized[name] for name in loaded.case.graph.params])
+        examples = sized
+    if examples is None:
         return {}, {}
     nodes = {
         node.meta[NODE_NAME]: symbols.example_of(node)

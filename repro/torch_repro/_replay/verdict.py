@@ -1,10 +1,12 @@
 """What a replay saw, and what that says of a recorded failure."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch_repro._errors import Exit
-from torch_repro._store.manifest import WRONG_RESULTS, Cause, Hardware, Kind, Signature, Toolchain
+from torch_repro._replay.causes import overlap, same_place
+from torch_repro._store.manifest import WRONG_RESULTS, Hardware, Kind, Signature, Toolchain
 
 Value = Literal["reproduced", "passed", "different", "invalid", "unjudged"]
 
@@ -34,28 +36,48 @@ class Failure:
     misdeclared: tuple[str, ...] = ()
 
     def is_same(self, other: "Failure") -> bool:
-        ours, theirs = self.signature, other.signature
-        if self.kind != other.kind:
-            return False
+        """Whether two failures, perhaps of different graphs, are one bug."""
         if self.kind in WRONG_RESULTS:
-            unknown = not ours.causes or not theirs.causes
-            return unknown or any(overlap(one, another) for one in ours.causes for another in theirs.causes)
+            return not self.beyond([other]) and not other.beyond([self])
+        ours, theirs = self.signature, other.signature
         # Outer frames move between releases, so they count only where there is no message.
         depth = 1 if ours.message else None
-        return all(
-            getattr(ours, key) == getattr(theirs, key) for key in ("phase", "type", "message", "signal")
-        ) and (not ours.frames or ours.frames[:depth] == theirs.frames[:depth])
+        return (
+            self.kind == other.kind
+            and all(
+                getattr(ours, key) == getattr(theirs, key) for key in ("phase", "type", "message", "signal")
+            )
+            and (not ours.frames or ours.frames[:depth] == theirs.frames[:depth])
+        )
 
+    def beyond(self, known: Sequence["Failure"]) -> "Failure | None":
+        """What is new in this failure. A wrong result is known only if it has causes, and each of them is."""
+        if self.kind not in WRONG_RESULTS:
+            return None if any(failure.is_same(self) for failure in known) else self
+        places = [
+            cause for failure in known if failure.kind == self.kind for cause in failure.signature.causes
+        ]
+        causes = self.signature.causes
+        new = [n for n, cause in enumerate(causes) if not any(same_place(cause, place) for place in places)]
+        if len(new) == len(causes):
+            return self
+        suspects = tuple(self.suspects[n] for n in new) if len(self.suspects) == len(causes) else ()
+        signature = replace(self.signature, causes=tuple(causes[n] for n in new))
+        return replace(self, signature=signature, suspects=suspects) if new else None
 
-def overlap(one: Cause, another: Cause) -> bool:
-    if one.sources and another.sources:
-        return not set(one.sources).isdisjoint(another.sources)
-    return not set(one.ops).isdisjoint(another.ops)
+    def recurs_in(self, replayed: "Failure") -> bool:
+        """Whether a replay of this failure's own graph, or of a part of it, shows it again."""
+        if self.kind not in WRONG_RESULTS or self.kind != replayed.kind:
+            return self.kind == replayed.kind and self.is_same(replayed)
+        ours, theirs = self.signature.causes, replayed.signature.causes
+        # With no place on record, all that is known is that this very graph goes wrong.
+        return not ours or any(overlap(one, another) for one in ours for another in theirs)
 
 
 @dataclass(frozen=True)
 class Observation:
-    """`unloadable` is a case whose code or names cannot be imported; `broken` is a fault of the machine.
+    """`unloadable` is a case whose code or names cannot be imported, or that cannot be traced as Dynamo
+    would have. `broken` is a fault of the machine.
 
     `program_failure` is set when the outputs that the program got are wrong, though the replay's are right.
     """
@@ -79,7 +101,7 @@ class Verdict:
     def of(cls, observation: Observation, expected: Failure) -> "Verdict":
         if failure := observation.failure:
             return cls(
-                "reproduced" if expected.is_same(failure) else "different", observation, failure.summary
+                "reproduced" if expected.recurs_in(failure) else "different", observation, failure.summary
             )
         if observation.outcome in ("passed", "invalid"):
             return cls(observation.outcome, observation, observation.detail)

@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 
+from torch_repro._case.case import Case
 from torch_repro._case.cut import cut, followers, mode_changes
-from torch_repro._reduce.passes.proposal import Pass, Proposal, View, chunks, propose
+from torch_repro._case.graph import Node
+from torch_repro._case.regions import Inlined
+from torch_repro._reduce.passes.proposal import Pass, Proposal, View, chunks, propose, view_of
 from torch_repro._replay.causes import stretches
 
 _DISTANCES = (1, 2, 4, 8)
@@ -14,8 +17,10 @@ _FEW_SUSPECTS = 4
 def focus_on(suspects: Collection[str]) -> Pass:
     def keep_suspects(view: View) -> Iterator[Proposal]:
         """The nodes that the evidence points at, then more and more of what is around them."""
+        inlined = Inlined.of(view.case)
+        view = view_of(view, inlined.case) if inlined.within else view
         case, everything = view.case, {node.name for node in view.case.graph.nodes}
-        core = everything.intersection(suspects)
+        core = callers_of(case, suspects)
         if not core:
             return
         written_with = {
@@ -36,9 +41,21 @@ def focus_on(suspects: Collection[str]) -> Pass:
             for kept in (region, region | mode_changes(view.case.graph, view.trace)):
                 # The suspects are always tried alone, as the rest may hold another bug for the search to slide to.
                 if region is core or len(kept) <= len(everything) / 2:
-                    yield propose(frozenset(kept), cut(case, view.trace, kept))
+                    yield propose(frozenset(kept), part := cut(case, view.trace, kept))
+                    if inlined.within:
+                        yield propose(("in regions", frozenset(kept)), inlined.restored(part))
 
     return keep_suspects
+
+
+def callers_of(case: Case, names: Collection[str]) -> set[str]:
+    """The nodes of the graph itself that have these names, or call a subgraph with such a node."""
+
+    def holds(node: Node) -> bool:
+        bodies = (case.subgraphs[name] for name in node.operands if name in case.subgraphs)
+        return node.name in names or any(holds(inner) for body in bodies for inner in body.nodes)
+
+    return {node.name for node in case.graph.nodes if holds(node)}
 
 
 def remove_chunks(view: View) -> Iterator[Proposal]:

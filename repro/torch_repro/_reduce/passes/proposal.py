@@ -10,10 +10,11 @@ A pass looks at the present case and yields proposals, the boldest first. It jud
   proposal that lost the bug.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from torch_repro._case.case import Case
 from torch_repro._case.edit import without_unused
@@ -43,6 +44,12 @@ class Proposal:
 
 Pass = Callable[[View], Iterator[Proposal]]
 Edit = Callable[[Case], Case]
+
+
+def view_of(view: View, case: Case) -> View:
+    """A view of another case, whose trace comes from the same workers."""
+    other: View = dataclasses.replace(cast(Any, view), case=case)
+    return other
 
 
 def propose(name: Hashable, case: Case) -> Proposal:

@@ -1,0 +1,42 @@
+"""What higher-order operators keep outside their arguments, and what they stand for in eager."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+_CHECKPOINTS = ("tag_activation_checkpoint", "wrap_activation_checkpoint")
+
+
+def _notes(op: str, args: Sequence[Any]) -> dict[str, str]:
+    """For each keyword that a repro writes out, the key under which torch reads it off the operator's body."""
+    if op in _CHECKPOINTS:
+        return {"context_fn": "_checkpoint_context_fn"}
+    if op == "dynamo_bypassing_wrapper" and isinstance(args[0], str):
+        return {"wrapper_fn": args[0]}
+    return {}
+
+
+def noted_arguments(op: str, args: Sequence[Any], body: torch.fx.GraphModule) -> dict[str, Any]:
+    return {keyword: body.meta[key] for keyword, key in _notes(op, args).items() if key in body.meta}
+
+
+def note_arguments(
+    op: str, args: Sequence[Any], kwargs: dict[str, Any], body: torch.fx.GraphModule
+) -> dict[str, Any]:
+    """Undoes `noted_arguments`, and gives the keywords that are left for the call."""
+    notes = _notes(op, args)
+    body.meta.update({key: kwargs[keyword] for keyword, key in notes.items() if keyword in kwargs})
+    return {keyword: value for keyword, value in kwargs.items() if keyword not in notes}
+
+
+def eager_form(op: str, target: Any) -> Any:
+    """A checkpoint's operator is made to be traced. Called, it recomputes with other random numbers than its
+    forward pass drew, and refuses a body that writes to a tensor. Checkpointing only saves memory, so the
+    body alone is the reference.
+    """
+    return _call_body if op in _CHECKPOINTS else target
+
+
+def _call_body(body: torch.fx.GraphModule, *args: Any, **options: Any) -> Any:
+    return body(*args)

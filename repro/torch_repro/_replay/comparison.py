@@ -1,0 +1,55 @@
+"""Compiles a case, runs it twice, and compares the results with eager's."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch_repro._case.load import Loaded
+from torch_repro._compat import settings
+from torch_repro._replay import accuracy
+from torch_repro._replay.accuracy import Difference
+from torch_repro._replay.effects import Effect, Effects
+from torch_repro._replay.references import References
+from torch_repro._replay.stages import Compilation
+from torch_repro._store.manifest import Kind
+
+
+class CompiledCodeRaised(Exception):
+    """Its cause came from compiling the graph or from calling the result. Any other error is our own."""
+
+
+@contextlib.contextmanager
+def compiler_at_work() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise CompiledCodeRaised from error
+
+
+def compare(
+    loaded: Loaded, references: References, strict: bool
+) -> tuple[Kind, dict[Effect, Difference]] | None:
+    """The kind of wrong result and each effect that has it, or None if all are right."""
+    with settings.settings(settings.EAGER_RANDOM if references.is_random else {}), compiler_at_work():
+        compilation = Compilation(loaded)
+        first = compilation.run()
+        second = compilation.run()
+    unstable = _unstable(first, second, references)
+    if unstable:
+        return "nondeterminism", unstable
+    del second
+    wrong = accuracy.wrong_effects(first, references, strict=strict)
+    return ("accuracy", wrong) if wrong else None
+
+
+def _unstable(first: Effects, second: Effects, references: References) -> dict[Effect, Difference]:
+    """Two runs may differ by rounding, as atomic adds do. It counts when they differ and one is wrong.
+
+    An operation that is unsteady in eager too moves the witnesses as well, so they cannot show that.
+    """
+    gaps = {key: accuracy.compare(second[key], first[key]) for key in first if key in second}
+    differing = {key: difference for key, difference in gaps.items() if difference}
+    found = {key: item for key, item in differing.items() if references.wavers(key, item.gap)}
+    for run in (first, second):
+        found |= accuracy.wrong_effects({key: run[key] for key in differing}, references, whole=False)
+    return {key: replace(item, text="differs between two compiled runs") for key, item in found.items()}
