@@ -9,10 +9,11 @@ from torch_repro._analyze import kernels
 from torch_repro._analyze.bench import Bench
 from torch_repro._analyze.culprit import culprit_of
 from torch_repro._analyze.findings import Analysis, Culprit, Workaround
-from torch_repro._analyze.where import locate
+from torch_repro._analyze.where import at_operators, locate
 from torch_repro._analyze.workarounds import workarounds_for
 from torch_repro._errors import CannotJudge
 from torch_repro._reduce.oracle import WorkerOracle
+from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._store.manifest import Manifest
 
 
@@ -24,10 +25,16 @@ def analysis_of(
         raise CannotJudge(
             f"The minified form does not show its failure here ({verdict.value}): minify it again."
         )
-    sighting = locate(original, cores, notes)
+    misdeclared = misdeclared_operators(minified.workers, minified.case, minified.blobs)
+    sighting = (
+        at_operators(original, minified.case, misdeclared) if misdeclared else locate(original, cores, notes)
+    )
     workarounds: tuple[Workaround, ...] = ()
     in_eager = [item for item in sighting.unsteady if "eager" in item.runs]
-    if manifest.kind == "nondeterminism" and in_eager:
+    if misdeclared:
+        evidence = f"{' '.join(misdeclared)} The compiler relies on what an operator declares, so correct that first."
+        culprit = Culprit("custom_op", "your custom operator, which fails torch.library.opcheck", evidence)
+    elif manifest.kind == "nondeterminism" and in_eager:
         evidence = "It gives two results for the same operands in eager too, so the compiler is not at fault."
         culprit = Culprit("operation", f"the nondeterministic operation {in_eager[0].place.op}", evidence)
     else:

@@ -23,7 +23,7 @@ def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
     environment.filters |= {"ticked": _ticked, "amount": _amount}
     sighting, minified = analysis.sighting, analysis.minified
     causes = [item.place for item in sighting.divergences] + [item.place for item in sighting.unsteady]
-    sources = [place.source for place in causes] + [node.source for node in minified.graph.nodes]
+    sources = [place.source for place in causes] + [n.source for f in minified.functions for n in f.nodes]
     observed = {item.place for item in sighting.divergences if item.observed}
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         **vars(analysis),

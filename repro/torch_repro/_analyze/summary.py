@@ -62,6 +62,8 @@ def as_lines(analysis: Analysis) -> list[str]:
     if manifest.kind in WRONG_RESULTS and len(sighting.divergences) > _SHOWN:
         lines.append(f"The report has {len(sighting.divergences) - _SHOWN} more places.")
     lines += [f"Why: {analysis.culprit.name}", f"  {analysis.culprit.evidence}", *analysis.notes, ""]
+    if analysis.culprit.layer == "custom_op":
+        return [*lines, "This is no bug of torch's to work around or to report."]
     lines.append(
         "Workarounds, each seen to make the original pass:"
         if analysis.workarounds

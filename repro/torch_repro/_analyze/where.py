@@ -11,7 +11,9 @@ from torch_repro._analyze.findings import Divergence, Place, Sighting, Unsteady
 from torch_repro._analyze.points import counterparts
 from torch_repro._case.case import Case, operations
 from torch_repro._case.graph import Node
+from torch_repro._case.regions import Inlined
 from torch_repro._replay import messages
+from torch_repro._replay.outside import is_custom_operator
 from torch_repro._replay.subject import Subject
 from torch_repro._replay.workers import Death, Job, last_line
 from torch_repro._store.manifest import WRONG_RESULTS
@@ -23,16 +25,16 @@ _MOST_OPERATIONS = 32
 def locate(original: Bench, cores: Sequence[Bench], notes: list[str]) -> Sighting:
     """`cores` are minified forms: that of the failure, then those of other wrong results in the graph."""
     if original.expected.kind not in WRONG_RESULTS:
-        small = cores[0].case
+        small = _inlined(cores[0].case)
         needed = operations(small.graph)[:_MOST_OPERATIONS]
         found = [
             Divergence(_in_original(original, small, node), backward=_is_backward(small)) for node in needed
         ]
         return Sighting(tuple(_with_kernel(original, item) for item in found))
-    case, sighting = _observe(original, [core.case for core in cores], notes)
+    case, sighting = _observe(original, [_inlined(core.case) for core in cores], notes)
     seen = list(sighting.divergences)
     if original.expected.kind == "nondeterminism":
-        last = _in_original(original, cores[0].case, operations(cores[0].case.graph)[-1])
+        last = _in_original(original, cores[0].case, operations(_inlined(cores[0].case).graph)[-1])
         unsteady = sighting.unsteady or (
             Unsteady(last, ("compiled",), "two runs of the minified form differ"),
         )
@@ -40,13 +42,33 @@ def locate(original: Bench, cores: Sequence[Bench], notes: list[str]) -> Sightin
             sighting, divergences=tuple(_with_kernel(original, item) for item in seen), unsteady=unsteady
         )
     for index, core in enumerate(cores):
-        if any(_shows(case, item, core.case) for item in seen):
+        if any(_shows(case, item, _inlined(core.case)) for item in seen):
             continue
         if not index and sighting.samples:
             notes.append(_HIDDEN)
             # What the observed run shows then may be its own doing, and does not come first.
         seen.insert(len(seen) if index else 0, _from_reducer(original, core))
     return replace(sighting, divergences=tuple(_with_kernel(original, item) for item in seen))
+
+
+def at_operators(original: Bench, core: Case, complaints: Sequence[str]) -> Sighting:
+    """The calls of the custom operators that these sentences name. What an operator spoils is not accused."""
+    calls = (
+        node for function in core.functions for node in function.nodes if is_custom_operator(node.target)
+    )
+    return Sighting(
+        tuple(
+            Divergence(_in_original(original, core, node), detail=sentence)
+            for node in calls
+            for sentence in complaints
+            if sentence.startswith(f"{node.target.split('.')[2]}::{node.op} ")
+        )
+    )
+
+
+def _inlined(case: Case) -> Case:
+    """A place is an operation inside a checkpoint, and never the checkpoint."""
+    return Inlined.of(case).case
 
 
 def _is_backward(case: Case) -> bool:
@@ -69,6 +91,7 @@ def _observe(original: Bench, cores: list[Case], notes: list[str]) -> tuple[Case
             (form for form in ([] if isinstance(forms, Death) else forms) if _is_backward(form)), case
         )
     original.say("comparing compiled, eager and fp64 values")
+    case = _inlined(case)
     result = _call(original, "torch_repro._analyze.sighting:sight", case, cores)
     if isinstance(result, Death):
         reason = messages.without_paths(last_line(result.log)) if result.status == 1 else "its process died"
@@ -89,7 +112,7 @@ def _from_reducer(original: Bench, core: Bench) -> Divergence:
     """The minified form's wrong output, or else its last operation."""
     effect = _call(core, "torch_repro._analyze.sighting:first_wrong_effect", core.case)
     name, gradient, text, error = effect if isinstance(effect, tuple) else ("", False, "", math.inf)
-    nodes = operations(core.case.graph)[-_MOST_OPERATIONS:]
+    nodes = operations(_inlined(core.case).graph)[-_MOST_OPERATIONS:]
     last = next((node for node in nodes if node.name == name), nodes[-1])
     subject = (
         "a gradient" if gradient else "its result" if last.name == name else "a tensor that it writes to"
@@ -113,7 +136,7 @@ def _in_original(original: Bench, core: Case, node: Node) -> Place:
     }
     alike = [
         other
-        for other in original.case.graph.nodes
+        for other in _inlined(original.case).graph.nodes
         if (other.op, other.source, other.module) == (node.op, node.source, node.module)
     ]
     return Place.of(min(alike, key=lambda other: other.name not in suspects, default=node))
@@ -122,7 +145,7 @@ def _in_original(original: Bench, core: Case, node: Node) -> Place:
 def _with_kernel(original: Bench, divergence: Divergence) -> Divergence:
     """From the compilation that nobody observed. Its kernels know the nodes of the repro's own graph."""
     places = (divergence.place, *reversed(divergence.through))
-    nodes = original.case.graph.nodes
+    nodes = _inlined(original.case).graph.nodes
     names = [node.name for place in places for node in nodes if Place.of(node) == place]
     lines = {(place.source, place.module) for place in places if place.source}
     names = names or [node.name for node in reversed(nodes) if (node.source, node.module) in lines]

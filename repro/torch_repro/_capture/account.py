@@ -39,12 +39,17 @@ class Ledger:
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self.account, self.say = Account(), say
+        self.checked_calls: set[int] = set()
         self._lock = threading.Lock()
 
-    def count(self, *, graphs: int = 0, checked: int = 0) -> None:
+    def count_graphs(self, change: int) -> None:
         with self._lock:
-            self.account.graphs += graphs
-            self.account.checked += checked
+            self.account.graphs += change
+
+    def count_checked(self, call: int) -> None:
+        with self._lock:
+            self.account.checked += 1
+            self.checked_calls.add(call)
 
     def skip(self, skip: Skip) -> None:
         with self._lock:

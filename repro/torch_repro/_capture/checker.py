@@ -11,8 +11,10 @@ from torch_repro._capture.account import Ledger, Skip
 from torch_repro._capture.events import CallId, Snapshot
 from torch_repro._capture.options import Options
 from torch_repro._case.case import Case
-from torch_repro._case.inputs import Input
+from torch_repro._case.inputs import Full, Input
+from torch_repro._errors import CannotJudge
 from torch_repro._replay import judge
+from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._replay.filing import TITLES, file_repro, manifest_for
 from torch_repro._replay.launch import Launch
 from torch_repro._replay.progress import for_each_phase
@@ -24,9 +26,10 @@ from torch_repro._store.manifest import WRONG_RESULTS, Origin
 
 # How often a failure is replayed before it is given up, and to measure how often it shows.
 _RETRIES, _SAMPLES = 8, 16
-# A failure that shows at once is replayed again only while that is cheap.
-_REPEATS, _REPEAT_SECONDS = 4, 3.0
+# A failure that shows at once is replayed twice more, and then only while that is cheap.
+_FEWEST_REPEATS, _REPEATS, _REPEAT_SECONDS = 2, 4, 3.0
 _RETRY_SECONDS = 60.0
+_FIX_OPERATOR = "The compiler relies on that declaration, so correct it before you suspect torch."
 
 
 @dataclass
@@ -81,7 +84,7 @@ class Checker:
             form = self._form(call, snapshot)
             seen = form.replay(replace(plan, program_outputs=None if suspicion or reason else call.outputs))
             if seen.failure and seen.failure.kind in (*WRONG_RESULTS, "crash"):
-                self._ledger.count(checked=1)
+                self._ledger.count_checked(call.id.call)
                 self._file(form, seen.failure, plan, [True])
                 return
             if seen.program_failure:
@@ -91,10 +94,10 @@ class Checker:
                     f"its replay fails: {seen.failure.summary}" if seen.failure else seen.detail
                 )
             elif not suspicion and not (reason and call.backward):
-                self._ledger.count(checked=1)
+                self._ledger.count_checked(call.id.call)
                 return
         if suspicion:
-            self._ledger.count(checked=1)
+            self._ledger.count_checked(call.id.call)
             self._retry_or_keep(
                 *suspicion, plan, "the program's outputs were wrong, and its replay's are right"
             )
@@ -106,7 +109,7 @@ class Checker:
     ) -> bool:
         """A call that raised, crashed or hung. `certain` says that it did so even if no replay does."""
         if failure.kind not in ("crash", "hang") and not failure.beyond(self._filed):
-            self._ledger.count(checked=1)
+            self._ledger.count_checked(call.id.call)
             return True
         plan, forms, first = Plan(accuracy=False), [], None
         for snapshot in call.snapshots:
@@ -114,13 +117,13 @@ class Checker:
             seen = forms[-1].replay(plan)
             first = first or seen
             if seen.failure and _resembles(seen.failure, failure):
-                self._ledger.count(checked=1)
+                self._ledger.count_checked(call.id.call)
                 self._file(forms[-1], seen.failure, plan, [True], also=failure)
                 return True
         if not first or not certain():
             return False
         if first.outcome == "invalid":
-            self._ledger.count(checked=1)
+            self._ledger.count_checked(call.id.call)
             reason = (
                 f"the error in call {call.id.call} is the program's own, so there is no repro. {first.detail}"
             )
@@ -129,11 +132,35 @@ class Checker:
             self._skip(call, f"call {call.id.call} could not be checked. {first.detail}")
         else:
             differed = first.failure.summary if first.failure else first.detail or "it passes"
-            self._ledger.count(checked=1)
+            self._ledger.count_checked(call.id.call)
             self._retry_or_keep(
                 forms[0], failure, plan, f"in its replay, {differed}", retry=first.outcome == "passed"
             )
         return True
+
+    def attribute(self, call: SavedCall, reason: str) -> None:
+        """A tracer failed on the one operation that `call` has. If eager does too, the error is the user's."""
+        (snapshot,) = call.snapshots
+        case = snapshot.case
+        # The values are made up, so an error counts only if other ones give it too.
+        ones = {name: replace(tensor, data=Full(1)) for name, tensor in case.tensors.items()}
+        forms = [self._form(call, replace(snapshot, case=item)) for item in (case, case.with_inputs(ones))]
+        first, second = (form.replay(Plan(accuracy=False)) for form in forms)
+        if first.outcome == second.outcome == "invalid":
+            operands = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in case.tensors.values())
+            reason = f"the error is the program's own, as eager raises it too, so there is no repro. {first.detail}"
+            reason += f" (its tensors are {operands})" * bool(operands)
+        elif sentences := self._misdeclared(forms[0]):
+            reason = " ".join(["the error comes from a custom operator, so there is no repro.", *sentences])
+        self._ledger.skip(Skip(reason.rstrip("."), None, snapshot.rank, unchecked=False))
+
+    def _misdeclared(self, form: _Form) -> tuple[str, ...]:
+        workers = self.workers_for(form.call.launch, form.snapshot)
+        try:
+            return misdeclared_operators(workers, form.case, Blobs((form.call.directory,)))
+        except CannotJudge as error:
+            self._ledger.say(f"The graph's custom operators could not be checked. {error}")
+            return ()
 
     def _retry_or_keep(
         self, form: _Form, failure: Failure, plan: Plan, note: str, *, retry: bool = True
@@ -163,6 +190,7 @@ class Checker:
             return
         failure = new
         snapshot, call = form.snapshot, form.call
+        notes += tuple(f"{sentence} {_FIX_OPERATOR}" for sentence in self._misdeclared(form))
         manifest = replace(
             manifest_for(form.case, failure, plan, snapshot.toolchain, self._options.timeout),
             verified=bool(outcomes),
@@ -193,13 +221,17 @@ class Checker:
     def _sample(self, form: _Form, failure: Failure, plan: Plan, outcomes: list[bool]) -> list[bool]:
         """More replays, to learn whether the failure is flaky."""
         outcomes, start = list(outcomes), time.monotonic()
-        if not outcomes or failure.kind == "hang" or form.case.op_count > 32:
+        if not outcomes or failure.kind == "hang":
             return outcomes
         while True:
             most, seconds = (_REPEATS, _REPEAT_SECONDS) if all(outcomes) else (_SAMPLES, _RETRY_SECONDS)
-            if len(outcomes) > most or time.monotonic() - start > seconds:
+            is_late = len(outcomes) > _FEWEST_REPEATS and time.monotonic() - start > seconds
+            if len(outcomes) > most or is_late:
                 return outcomes
-            outcomes.append(form.replay(replace(plan, locate=False)).outcome != "passed")
+            seen = form.replay(replace(plan, locate=False, compiles=True, recorded=failure))
+            if seen.outcome == "broken":
+                return outcomes
+            outcomes.append(seen.outcome != "passed")
 
     def _skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
         rank = call.snapshots[0].rank if call.snapshots else None

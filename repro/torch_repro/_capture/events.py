@@ -100,6 +100,14 @@ class Failed:
 
 
 @dataclass(frozen=True)
+class TracingFailed:
+    """`call` has the one operation that the tracer failed on, if it is known, to be tried in eager."""
+
+    reason: str
+    call: Snapshot | None
+
+
+@dataclass(frozen=True)
 class Skipped:
     """`unchecked` says that a whole graph, or a failure, went by unchecked."""
 

@@ -12,12 +12,14 @@ import torch
 from torch_repro._capture import events
 from torch_repro._capture.events import CallId
 from torch_repro._capture.link import Link
+from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer
 from torch_repro._case.recording import Recording
 from torch_repro._case.references import References
 from torch_repro._case.save import save_values
 from torch_repro._case.user_code import UnsavableError
 from torch_repro._compat import groups, process, settings, tensors
+from torch_repro._replay.machine import machine_fault
 from torch_repro._replay.signature import failure_of
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature
@@ -50,7 +52,7 @@ class Graph:
                 return True
             reason = f"from call {call} on, new input shapes were not checked; --shapes raises the budget"
             self.link.send(events.Skipped(self.number, reason, unchecked=False))
-        return call in self.link.options.calls
+        return call in self.link.options.calls or call in self.link.options.failed_before
 
 
 class Call:
@@ -99,6 +101,10 @@ class Call:
                 return
             self.graph.failures.add(failure.signature)
             setattr(error, _REPORTED, True)
+            if fault := machine_fault(error):
+                reason = f"call {self.id.call} failed through no fault of the compiler. {fault}"
+                self.graph.link.send(events.Skipped(self.id.graph, reason.rstrip(".")))
+                return
             if not self.saved:
                 self._send(self.graph.recording, self.arguments, (_SAVED_LATE,), replacing=True)
                 differentiated()
@@ -121,17 +127,20 @@ class Call:
         process.synchronize()
         with tensors.unobserved():
             case = recording.case(arguments, Blobs((self._directory,)))
-        references = recording.references
-        snapshot = events.Snapshot(
-            case,
-            references.code.user_modules,
-            (*references.notes, *notes),
-            settings.simple_settings(),
-            _toolchain(torch.cuda.is_initialized()),
-            process.hardware(case.device),
-            groups.rank(),
-        )
+        snapshot = snapshot_of(case, recording.references, notes)
         self.graph.link.send(events.Saved(self.id, snapshot, self._directory, replacing))
+
+
+def snapshot_of(case: Case, references: References, notes: tuple[str, ...]) -> events.Snapshot:
+    return events.Snapshot(
+        case,
+        references.code.user_modules,
+        (*references.notes, *notes),
+        settings.simple_settings(),
+        _toolchain(torch.cuda.is_initialized()),
+        process.hardware(case.device),
+        groups.rank(),
+    )
 
 
 def identities(arguments: Sequence[Any]) -> list[tuple[int, int]]:

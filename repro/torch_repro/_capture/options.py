@@ -10,7 +10,9 @@ STAGES = ("auto", "dynamo", "aot", "aoti")
 
 @dataclass(frozen=True)
 class Options:
-    """`shapes` is how many input shapes of each graph are checked. `calls` are checked besides."""
+    """`shapes` is how many input shapes of each graph are checked. `calls` are checked besides, and so are those that
+    `failed_before`.
+    """
 
     out: Path = Path("repros")
     stage: str = "auto"
@@ -19,6 +21,7 @@ class Options:
     backward: bool = True
     shapes: int = 8
     calls: range = range(0)
+    failed_before: frozenset[int] = frozenset()
     timeout: float | None = None
     stop_after_first: bool = False
     build_system: str | None = None

@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import threading
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,13 +14,11 @@ from torch_repro._capture import events
 from torch_repro._capture.backward import BackwardWatch
 from torch_repro._capture.graphs import FALLBACK, Call, Graph, identities, reason_of, was_reported
 from torch_repro._capture.link import Link
-from torch_repro._case.from_fx import source_line
+from torch_repro._capture.tracing_errors import tracing_failure
 from torch_repro._case.recording import Recording
 from torch_repro._compat import errors, hooks, process, tensors
 from torch_repro._compat.backends import Backend, Compiled
-from torch_repro._replay import messages
 from torch_repro._replay.progress import COMPILE, LOAD, RUN
-from torch_repro._replay.signature import is_users
 
 _forever = contextlib.ExitStack()
 
@@ -167,16 +164,7 @@ class Session:
     def tracing_failed(self, tracer: str, error: BaseException) -> None:
         if self._thread.compiling or was_reported(error) or not (link := self._connected()):
             return
-        stack = [
-            *traceback.extract_stack(),
-            *traceback.extract_tb(error.__traceback__),
-            *errors.traced_stack(error),
-        ]
-        frames = [frame for frame in stack if is_users(frame.filename)]
-        where = f" at {source_line(frames[-1].filename, frames[-1].lineno)}" if frames else ""
-        text = f"{type(error).__name__}: {messages.first_line(str(error))}"
-        reason = f"{tracer} failed in tracing{where}, so there is no graph to save: {text}"
-        link.send(events.Skipped(None, reason, unchecked=False))
+        link.send(tracing_failure(tracer, error))
 
     def _compile(
         self, link: Link, recording: Recording, examples: Sequence[Any], compile: Callable[[], Any]

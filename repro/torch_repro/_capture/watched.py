@@ -64,9 +64,9 @@ class WatchedProcess:
             case events.Watching(slot):
                 self._slots[slot] = ((), 0.0)
             case events.Compiling():
-                self._ledger.count(graphs=1)
+                self._ledger.count_graphs(1)
             case events.Withdrawn(call):
-                self._ledger.count(graphs=-1)
+                self._ledger.count_graphs(-1)
                 if withdrawn := self._calls.pop(call, None):
                     shutil.rmtree(withdrawn.directory, ignore_errors=True)
             case events.Saved():
@@ -83,6 +83,11 @@ class WatchedProcess:
             case events.Failed(call, failure) if call in self._calls:
                 saved = self._calls.pop(call)
                 collector.later(saved, functools.partial(collector.checker.explain, saved, failure))
+            case events.TracingFailed(reason, None):
+                self._ledger.skip(Skip(reason, None, self._rank, unchecked=False))
+            case events.TracingFailed(reason, events.Snapshot() as snapshot):
+                traced = SavedCall(CallId(0, 1), collector.spool, self._launch, [snapshot])
+                collector.later(traced, lambda: collector.checker.attribute(traced, reason), last_use=False)
             case events.Skipped(graph, reason, unchecked):
                 self._ledger.skip(Skip(reason, graph, self._rank, unchecked))
 
@@ -101,7 +106,7 @@ class WatchedProcess:
     def _check(self, call: SavedCall) -> "Future[None]":
         if self._collector.options.accuracy:
             return self._collector.later(call, functools.partial(self._collector.checker.check, call))
-        return self._collector.later(call, lambda: self._ledger.count(checked=1))
+        return self._collector.later(call, lambda: self._ledger.count_checked(call.id.call))
 
     def _suspects(self, call: CallId, activity: int) -> list[SavedCall]:
         if activity == events.BACKWARD:

@@ -65,6 +65,8 @@ class Loaded:
 
     def resolve(self, path: str) -> Any:
         root, *parts = path.split(".")
+        if path.startswith("torch.ops.higher_order."):
+            subgraphs.import_operator(parts[2])
         value = self._namespace[root] if root in self._namespace else getattr(builtins, root, None)
         value = importlib.import_module(root) if value is None else value
         for part in parts:

@@ -1,5 +1,6 @@
 """Captures a program under a workaround, and measures what that costs."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -17,17 +18,22 @@ from torch_repro._commands.manifest_edit import update_manifest
 from torch_repro._errors import ReproError
 from torch_repro._store import limits
 from torch_repro._store.files import read_text, scratch
-from torch_repro._store.repro import ANALYSIS, Repro
+from torch_repro._store.manifest_yaml import read_manifest
+from torch_repro._store.repro import ANALYSIS, MANIFEST, Repro, find_repros
 
 _SILENTLY = ("/bin/sh", "-c", 'exec "$@" </dev/null >/dev/null 2>&1', "sh")
 
 
 @dataclass(frozen=True)
 class Applied:
-    """A time is None if that run had too few steps."""
+    """`failed_before` has the numbers of the calls that are known to have failed.
+
+    A time is None if that run had too few steps.
+    """
 
     captured: Captured
     workaround: Path
+    failed_before: frozenset[int]
     step_seconds: float | None
     baseline_step_seconds: float | None
 
@@ -37,6 +43,7 @@ def capture_applying(
 ) -> Applied:
     """The run without the workaround comes first, so that what the job leaves behind is from the good run."""
     workaround = _workaround_at(path)
+    options = replace(options, failed_before=_failing_calls(workaround, options.out))
     with scratch() as work:
         (before := work / "before").mkdir()
         (after := work / "after").mkdir()
@@ -55,7 +62,20 @@ def capture_applying(
         for repro in map(Repro.open, set(captured.account.repros) - earlier):
             note = f"Captured and verified under the workaround {workaround.name}, which a replay does not apply."
             update_manifest(repro, replace(repro.manifest, notes=(*repro.manifest.notes, note)))
-        return Applied(captured, workaround, applying.step_seconds(after), applying.step_seconds(before))
+        times = applying.step_seconds(after), applying.step_seconds(before)
+        return Applied(captured, workaround, options.failed_before, *times)
+
+
+def _failing_calls(workaround: Path, out: Path) -> frozenset[int]:
+    """From the repro whose analysis holds the workaround, or else from those of earlier captures."""
+    home = workaround.absolute().parent.parent
+    calls = set()
+    for path in [home] if (home / MANIFEST).exists() else find_repros(out):
+        with contextlib.suppress(ReproError):
+            manifest = read_manifest(path / MANIFEST)
+            if manifest.expect == "fail" and manifest.origin.call:
+                calls.add(manifest.origin.call)
+    return frozenset(calls)
 
 
 def _workaround_at(path: Path) -> Path:

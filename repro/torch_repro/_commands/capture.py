@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torch_repro._capture import events
-from torch_repro._capture.account import Account
+from torch_repro._capture.account import Account, Skip
 from torch_repro._capture.collector import Collector
 from torch_repro._capture.inside import SESSION
 from torch_repro._capture.options import Options
@@ -41,4 +41,6 @@ def capture(
         program = Program(command, with_riders(address.parent, [*riders, session], environment))
         status = program.wait()
         collector.status.set_result(status)
+    for call in sorted(options.failed_before - collector.ledger.checked_calls):
+        collector.ledger.skip(Skip(f"call {call} is one that failed before, and this run did not check it"))
     return Captured(collector.ledger.account, 0 if collector.stopped else shell_status(status))

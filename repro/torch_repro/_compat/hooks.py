@@ -15,7 +15,7 @@ from torch._inductor import compile_fx
 from torch._inductor.output_code import CompiledFxGraph
 from torch.utils._pytree import tree_leaves
 
-from torch_repro._compat import backends, errors, settings
+from torch_repro._compat import backends, errors, failed_calls, settings
 from torch_repro._compat.backends import Backend, Compiled
 from torch_repro._compat.patch import patched
 
@@ -140,6 +140,7 @@ def _watch_dynamo(watcher: Watcher, wrap: Callable[..., None]) -> None:
 
     wrap(OutputGraph, "_call_user_compiler", call_backend)
     wrap(convert_frame.CatchErrorsWrapper, "__call__", convert)
+    wrap(torch._dynamo.utils, "run_node", failed_calls.noting_failure)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,8 @@
 """What higher-order operators keep outside their arguments, and what they stand for in eager."""
 
+import contextlib
+import importlib
+import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,12 +34,27 @@ def note_arguments(
 
 
 def eager_form(op: str, target: Any) -> Any:
-    """A checkpoint's operator is made to be traced. Called, it recomputes with other random numbers than its
-    forward pass drew, and refuses a body that writes to a tensor. Checkpointing only saves memory, so the
-    body alone is the reference.
+    """Some operators are made to be traced, and are not what eager runs. Their body alone is the reference.
+
+    Called, a checkpoint's operator recomputes with other random numbers than its forward pass drew, and refuses
+    a body that writes to a tensor. That of `nested_compile_region` cannot run a backward pass.
     """
-    return _call_body if op in _CHECKPOINTS else target
+    return _call_body if op in _CHECKPOINTS else _call_named_body if op == "invoke_subgraph" else target
 
 
 def _call_body(body: torch.fx.GraphModule, *args: Any, **options: Any) -> Any:
     return body(*args)
+
+
+def _call_named_body(body: torch.fx.GraphModule, identifier: str, *args: Any) -> Any:
+    return body(*args)
+
+
+def import_operator(name: str) -> None:
+    """Dynamo imports some higher-order operators only when it first meets them."""
+    package = torch._higher_order_ops
+    for found in pkgutil.iter_modules(package.__path__):
+        if hasattr(torch.ops.higher_order, name):
+            return
+        with contextlib.suppress(ImportError):
+            importlib.import_module(f"{package.__name__}.{found.name}")

@@ -14,7 +14,7 @@ from torch_repro._case.load import Loaded
 from torch_repro._case.regions import Inlined
 from torch_repro._compat import backends, errors, evidence, hooks, process
 from torch_repro._errors import ReproError
-from torch_repro._replay import accuracy, causes, collectives, machine, state
+from torch_repro._replay import accuracy, causes, machine, outside, state
 from torch_repro._replay.accuracy import Difference
 from torch_repro._replay.comparison import CompiledCodeRaised, compare, compiler_at_work
 from torch_repro._replay.effects import EagerError, Effect, name_outputs, run_eager
@@ -166,13 +166,9 @@ class _Replay:
         outputs = name_outputs(
             self._case.graph.result, Loaded(holder, self._loaded.blobs).inputs()["outputs"]
         )
-        from_peers = collectives.depending_on_peers(self._case)
-        local = {
-            key: value
-            for key, value in outputs.items()
-            if not from_peers or key.name not in {"", *from_peers}
-        }
-        wrong = accuracy.wrong_effects(local, references, whole=False)
+        if foreign := outside.depending_on_outside(self._case):
+            outputs = {key: value for key, value in outputs.items() if key.name and key.name not in foreign}
+        wrong = accuracy.wrong_effects(outputs, references, whole=False)
         return self._unlocated("accuracy", wrong) if wrong else None
 
     def _unlocated(self, kind: Kind, wrong: dict[Effect, Difference]) -> Failure:

@@ -45,5 +45,6 @@ def execute(args: argparse.Namespace) -> Outcome:
     lines = [*summary.as_lines(analysis), "", f"Report: {shown(out)}/{summary.PAGE}"]
     if analysis.workarounds:
         first = shlex.quote(f"{shown(out)}/{summary.workaround_file(0)}")
-        lines.append(f"Next: torch-repro capture --apply {first} -- python PROGRAM ARGS...")
+        calls = f" --calls {call}" if (call := analysis.manifest.origin.call or 1) > 1 else ""
+        lines.append(f"Next: torch-repro capture --apply {first}{calls} -- python PROGRAM ARGS...")
     return Outcome(Exit.OK, "\n".join(lines), {"out": str(out), **summary.as_data(analysis)})

@@ -67,10 +67,18 @@ def execute(args: argparse.Namespace) -> Outcome:
 
 def _applied(applied: "Applied") -> Outcome:
     captured, after, before = applied.captured, applied.step_seconds, applied.baseline_step_seconds
+    checked = count(captured.account.checked, "call")
     if captured.account.repros or captured.program_status:
         result = "the program still fails"
+    elif captured.status:
+        result = "not everything could be checked"
+    elif applied.failed_before:
+        result = f"nothing fails in the {checked} checked, among them each that failed before"
     else:
-        result = "not everything could be checked" if captured.status else "nothing fails"
+        result = (
+            f"no failure was seen in the {checked} checked. "
+            "No repro says which call failed before: if it was a later one, name it with --calls"
+        )
     if after is None:
         cost = "No compiled function was called often enough to time a step."
     elif before is None:

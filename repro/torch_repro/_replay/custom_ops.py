@@ -1,0 +1,19 @@
+"""Before torch is blamed: whether the user's custom operators do what they declare."""
+
+from torch_repro._case.case import Case
+from torch_repro._case.edit import dotted_names
+from torch_repro._replay.outside import is_custom_operator
+from torch_repro._replay.subject import Subject
+from torch_repro._replay.workers import Job, Workers
+from torch_repro._store.blobs import Blobs
+
+
+def misdeclared_operators(workers: Workers, case: Case, blobs: Blobs) -> tuple[str, ...]:
+    """A sentence for each operator whose schema or fake kernel is wrong. The compiler relies on both."""
+    if not any(map(is_custom_operator, dotted_names(case))):
+        return ()
+    subject = Subject.of(case, blobs)
+    sentences: tuple[str, ...] = workers.call(
+        Job("torch_repro._replay.operator_calls:complaints", (subject,), code=subject.code)
+    )
+    return sentences
