@@ -4,9 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from importing.templates import FAILING, HEAD, MODERN, ONE_INPUT, indent
 from support.commands import python
 from support.in_process import replays_here  # noqa: F401
 from torch_repro._cli.main import main
+from torch_repro._importing.reading import read
+from torch_repro._importing.request import Request
+from torch_repro._importing.sources import checked, find_scripts
+from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
 
 
@@ -40,3 +45,20 @@ def do_import(request, tmp_path, capsys):
         return SimpleNamespace(status=status, out=out, err=err, data=data, repros=repros)
 
     return do_import
+
+
+@pytest.fixture
+def script(tmp_path):
+    def script(body="return (torch.relu(x),)", params="x", setup="", held="", tail=None, **modern):
+        given = {"arguments": ONE_INPUT, "keywords": f"backend={FAILING!r}"} | modern
+        tail = tail or MODERN.format(**given | {"arguments": indent(given["arguments"], 4)})
+        head = HEAD.format(setup=indent(setup, 0), held=indent(held, 8), params=params, body=indent(body, 8))
+        (path := tmp_path / "script.py").write_text(head + indent(tail, 0))
+        return path
+
+    return script
+
+
+@pytest.fixture
+def reading(tmp_path):
+    return lambda path: read(checked(*find_scripts(path)), Request(), Blobs((tmp_path / "blobs",)))

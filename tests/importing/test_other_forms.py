@@ -1,64 +1,13 @@
 """Forms that this torch no longer writes, scripts that people have edited, and exported programs."""
 
 import os
-import textwrap
 
 import pytest
 import torch
 
 import torch_repro
-from torch_repro._importing.reading import read
-from torch_repro._importing.request import Request
-from torch_repro._importing.sources import find_sources, read_script
-from torch_repro._store.blobs import Blobs
-
-HEAD = """\
-import os
-import torch
-from torch import tensor, device
-from math import inf
-from torch._dynamo.testing import rand_strided
-from torch.nn import *
-{setup}
-class Repro(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-{held}
-    def forward(self, {params}):
-{body}
-"""
-
-MODERN = """
-mod = Repro()
-def load_args(reader):
-{arguments}
-if __name__ == '__main__':
-    from torch._dynamo.repro.after_dynamo import run_repro
-    run_repro(mod, load_args, accuracy=False, save_dir=None, {keywords})
-"""
-ONE_INPUT = "buf0 = reader.storage(None, 16)\nreader.tensor(buf0, (4,), is_leaf=True)"
-FAILING = "relu_compile_error_TESTING_ONLY"
-
-
-def indent(text, depth):
-    return textwrap.indent(textwrap.dedent(text).strip(), " " * depth)
-
-
-@pytest.fixture
-def script(tmp_path):
-    def script(body="return (torch.relu(x),)", params="x", setup="", held="", tail=None, **modern):
-        given = {"arguments": ONE_INPUT, "keywords": f"backend={FAILING!r}"} | modern
-        tail = tail or MODERN.format(**given | {"arguments": indent(given["arguments"], 4)})
-        head = HEAD.format(setup=indent(setup, 0), held=indent(held, 8), params=params, body=indent(body, 8))
-        (path := tmp_path / "script.py").write_text(head + indent(tail, 0))
-        return path
-
-    return script
-
-
-@pytest.fixture
-def reading(tmp_path):
-    return lambda path: read(read_script(path), Request(), Blobs((tmp_path / "blobs",)))
+from importing.templates import FAILING, ONE_INPUT
+from torch_repro._importing.sources import find_sources
 
 
 def test_a_dynamo_script_of_2022_with_modules_on_cuda(script, do_import):

@@ -18,7 +18,8 @@ def with_static_sizes(case: Case) -> Case:
 
 def with_dynamic_sizes(case: Case) -> Case:
     """As in torch's symbolic tracing, equal sizes share a symbol, and 0 and 1 stay fixed."""
-    namer, names = Namer.beside(case), dict[int, str]()
+    namer = Namer.beside(case)
+    names = {s.value: name for name, s in case.symbols.items() if s.hint is None and not s.unbacked}
 
     def symbolic(dim: Dim) -> Dim:
         if isinstance(dim, str) or dim < 2:

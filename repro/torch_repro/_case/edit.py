@@ -23,8 +23,21 @@ from torch_repro._case.inputs import (
 )
 
 SUBGRAPH_PREFIX = "subgraph_"
+ACCELERATORS = (
+    "cuda",
+    "hpu",
+    "ipu",
+    "maia",
+    "mlu",
+    "mps",
+    "mtia",
+    "musa",
+    "npu",
+    "privateuseone",
+    "xla",
+    "xpu",
+)
 
-_ACCELERATORS = ("cuda", "mps", "xpu")
 _RESERVED = frozenset(
     [*keyword.kwlist, *dir(builtins), "graph", "inputs", "make", "math", "operator", "sys", "torch", "v1"]
 )
@@ -168,7 +181,8 @@ def on_device(case: Case, device: str) -> Case:
     """The case with everything that was on an accelerator moved to `device`."""
     kind = device.partition(":")[0]
     used = {tensor.device.partition(":")[0] for tensor in case.tensors.values()}
-    moved = {*_ACCELERATORS} if kind == "cpu" else (used | set(case.state.autocast)) - {"cpu"} or {"cpu"}
+    present = (used | set(case.state.autocast)) - {"cpu"}
+    moved = {*ACCELERATORS, *present} - {"meta"} if kind == "cpu" else present or {"cpu"}
 
     def move(leaf: object) -> object:
         if isinstance(leaf, str) and re.fullmatch(rf"({'|'.join(moved)})(:\d+)?", leaf):
@@ -178,7 +192,7 @@ def on_device(case: Case, device: str) -> Case:
     for function in case.functions:
         nodes = [
             replace(node, target=".to", args=(node.args[0], device), kwargs={})
-            if node.target == ".cuda"
+            if node.target.startswith(".") and node.op in ACCELERATORS
             else node
             for node in function.nodes
         ]

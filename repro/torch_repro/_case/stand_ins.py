@@ -41,5 +41,5 @@ def with_generated_data(case: Case, storages: Collection[str]) -> Case:
 def _data(tensor: Tensor, seed: int) -> Data:
     if tensor.is_floating:
         return Randn(seed)
-    # An integer may be an index, and zero is the one that is always in range.
+    # An integer may be an index, and zero is in range until `_replay/indices.py` has found the range.
     return Randint(0, 2, seed) if tensor.dtype == "bool" else Full(0)

@@ -11,17 +11,22 @@ from torch_repro._case.inputs import Constant
 from torch_repro._commands.variant import Changes, compiled_otherwise
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._importing.request import Reading, Request
-from torch_repro._importing.sources import Script, find_sources, read_script
+from torch_repro._importing.sources import Script, checked, find_scripts, find_sources
 from torch_repro._replay import judge
 from torch_repro._replay.filing import TITLES, file_repro, manifest_for
+from torch_repro._replay.indices import find_index_values, possible_indices
 from torch_repro._replay.launch import Launch
-from torch_repro._replay.progress import for_each_phase
+from torch_repro._replay.progress import RUN, for_each_phase
 from torch_repro._replay.subject import Plan, Subject
 from torch_repro._replay.verdict import Failure, Observation
 from torch_repro._replay.workers import Job, Workers
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
 from torch_repro._store.manifest import UNWANTED, Hardware, Toolchain
+
+# An ATen graph with these draws other numbers than eager, whatever the seed and the settings.
+_INDUCTOR_RANDOM = ("inductor_random", "inductor_randint")
+_GIVE_THE_DATA = "name its saved storages with --save-dir, or use `torch-repro capture` on the program"
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,10 @@ class Options:
 
 @dataclass
 class Imported:
-    """`skipped` has the scripts of a directory that gave no repro."""
+    """`skipped` has the scripts that gave no repro, by name, when there were several."""
 
     repros: list[Path] = field(default_factory=list)
-    skipped: dict[Path, ReproError] = field(default_factory=dict)
+    skipped: dict[str, ReproError] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     random_data: bool = False
 
@@ -50,14 +55,25 @@ def import_(source: Path, options: Options, say: Callable[[str], None]) -> Impor
         raise ReproError(f"--save-dir names {changes.save_dir}, which is not a directory.")
     with contextlib.ExitStack() as stack:
         importer = _Importer(options, paths, stack, say)
-        for path in paths:
+
+        @contextlib.contextmanager
+        def skipping(name: str, *, several: bool) -> Iterator[None]:
             try:
-                importer.take(read_script(path))
+                yield
             except ReproError as error:
-                if len(paths) == 1:
+                if not several:
                     raise
                 say(str(error))
-                importer.imported.skipped[path] = error
+                importer.imported.skipped[name] = error
+
+        for path in paths:
+            with skipping(str(path), several=len(paths) > 1):
+                scripts = find_scripts(path)
+                if len(scripts) > 1:
+                    say(f"{path} holds {len(scripts)} scripts, and each is imported.")
+                for script in scripts:
+                    with skipping(script.name, several=len(paths) > 1 or len(scripts) > 1):
+                        importer.take(checked(script))
     return importer.imported
 
 
@@ -75,7 +91,7 @@ class _Importer:
             {Path.cwd(): 0} | {path.parent.absolute(): 0 for path in paths}, ""
         )
         self._workers: dict[bool, Workers] = {}
-        self._cases: list[Case] = []
+        self._taken: list[tuple[Case, str, str]] = []
         self._failures: list[Failure] = []
 
     def take(self, script: Script) -> None:
@@ -84,38 +100,64 @@ class _Importer:
             # A script changes its process, so no other job shares that.
             Job("torch_repro._importing.reading:read", arguments, code=object())
         )
-        if reading.case in self._cases:
+        if (key := (reading.case, reading.tracing_mode, reading.check_str)) in self._taken:
             return
-        self._cases.append(reading.case)
-        self._say(f"{script.path}: {reading.case.op_count:,} operations of the {reading.case.stage} stage")
+        self._taken.append(key)
+        reading, unsatisfied = self._with_indices(reading)
+        self._say(f"{script.name}: {reading.case.op_count:,} operations of the {reading.case.stage} stage")
         for note in reading.notes:
             self._say(f"warning: {note}")
         changes = self._options.changes
+        comparable = not any(node.op in _INDUCTOR_RANDOM for node in reading.case.graph.nodes)
+        if self._options.accuracy and not comparable:
+            self._say("warning: Its random numbers are Inductor's own, so only errors are looked for.")
         plan = Plan(
-            accuracy=self._options.accuracy,
+            accuracy=self._options.accuracy and comparable,
             strict=changes.strict_accuracy or reading.strict_accuracy,
             check_str=reading.check_str if changes.check_str is None else changes.check_str,
         )
         first = None
-        for case in self._forms(reading.case, script.path):
+        for case in self._forms(reading, script.path):
             seen = self._replay(case, plan)
+            if seen.failure and unsatisfied and seen.failure.signature.phase == RUN:
+                raise CannotJudge(
+                    f"{script.name} cannot be judged, as no valid random indices were found for `{unsatisfied}`: "
+                    f"{_GIVE_THE_DATA}."
+                )
             if seen.failure and not seen.failure.signature.message.startswith(UNWANTED):
                 self._file(reading, case, plan, seen.failure)
                 return
             first = first or seen
         assert first
-        raise _no_failure(script.path, first, reading)
+        raise _no_failure(script.name, first, reading, self._options)
 
-    def _forms(self, case: Case, path: Path) -> Iterator[Case]:
+    def _with_indices(self, reading: Reading) -> tuple[Reading, str]:
+        """Also names an operator for which no valid indices were found, if there is one."""
+        case = reading.case
+        if not reading.random_data or not (names := possible_indices(case, case.tensors)):
+            return reading, ""
+        timeouts = for_each_phase(self._options.timeout)
+        found = find_index_values(self._pool(case.device != "cpu"), case, self._blobs, names, timeouts)
+        return replace(reading, case=found.applied_to(case)), found.unsatisfied
+
+    def _forms(self, reading: Reading, path: Path) -> Iterator[Case]:
+        """The case with each choice of dynamic sizes that the script may stand for, the likeliest first."""
+        case = reading.case
         changes = replace(
             self._options.changes, backend=None if case.stage == "dynamo" else self._request.backend
         )
-        yield (case := compiled_otherwise(case, changes, path))
-        # A size among the arguments shows that the graph was dynamic, though the script has only numbers.
-        given = [case.inputs[name] for name in case.graph.params]
-        sized = any(isinstance(item, Constant) and type(item.value) is int for item in given)
-        if sized and not changes.tracing_mode and case.stage != "aoti":
-            yield compiled_otherwise(case, Changes(tracing_mode="symbolic"), path)
+        case = compiled_otherwise(case, changes, path)
+        if changes.tracing_mode or case.stage == "aoti":
+            yield case
+            return
+        mode = reading.tracing_mode
+        # Sizes that the script writes as symbols are those that were dynamic in the program.
+        if case.symbols or not mode:
+            yield case
+        if mode or _takes_a_size(case):
+            traced = compiled_otherwise(case, Changes(tracing_mode=mode or "symbolic"), path)
+            if traced != case or (mode and not case.symbols):
+                yield traced
 
     def _pool(self, on_gpu: bool) -> Workers:
         if on_gpu not in self._workers:
@@ -164,10 +206,29 @@ class _Importer:
         self.imported.random_data |= reading.random_data
 
 
-def _no_failure(path: Path, seen: Observation, reading: Reading) -> ReproError:
+def _takes_a_size(case: Case) -> bool:
+    """A size among the arguments suggests that the graph was dynamic, though the script has only numbers."""
+    given = [case.inputs[name] for name in case.graph.params]
+    return any(isinstance(item, Constant) and type(item.value) is int for item in given)
+
+
+def _no_failure(name: str, seen: Observation, reading: Reading, options: Options) -> ReproError:
     data = ", with random data in the place of the program's" * reading.random_data
     if seen.failure:
-        return DoesNotFail(f"{path} fails without the text of its check_str: {seen.failure.summary}")
+        return DoesNotFail(
+            f"{name} fails without the text of its check_str ({seen.failure.summary}): "
+            "--check-str= imports that failure."
+        )
     if seen.outcome == "passed":
-        return DoesNotFail(f"{path} does not fail here{data}, so no repro was written.")
-    return CannotJudge(f"{path} cannot be judged{data}. {seen.detail}")
+        static = reading.tracing_mode in ("real", "fake") and not options.changes.tracing_mode
+        advice = "try --tracing-mode symbolic, or " * (static and _takes_a_size(reading.case))
+        advice += _GIVE_THE_DATA if reading.random_data else "try the torch and the device that wrote it"
+        return DoesNotFail(f"{name} does not fail here{data}, so no repro was written: {advice}.")
+    if seen.outcome != "invalid":
+        return CannotJudge(f"{name} cannot be judged. {seen.detail}")
+    if options.device and "Could not run" in seen.detail:
+        advice = "import it without --device, on a machine with the device that this operator is for"
+    else:
+        advice = _GIVE_THE_DATA if reading.random_data else "use `torch-repro capture` on the program"
+    detail = seen.detail[:1].lower() + seen.detail[1:].rstrip(".")
+    return CannotJudge(f"{name} cannot be judged{data}, as {detail}; {advice}.")

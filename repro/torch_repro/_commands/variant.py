@@ -11,6 +11,9 @@ from torch_repro._case.parser import parse_case
 from torch_repro._case.printer import print_case
 from torch_repro._case.stand_ins import with_generated_data
 from torch_repro._errors import ReproError
+from torch_repro._replay import stored
+from torch_repro._replay.indices import find_index_values, possible_indices
+from torch_repro._replay.workers import Workers
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import SOURCE, STORAGES, Repro
 
@@ -50,6 +53,7 @@ def variant_of(repro: Repro, changes: Changes, say: Callable[[str], None]) -> Re
         if absent:
             say(f"Random data takes the place of {len(absent)} of its {len(recorded.blobs)} blobs.")
             manifest = replace(manifest, random_data=True)
+            case = _with_indices(case, recorded, replace(repro, blobs=blobs), say)
     manifest = replace(
         manifest,
         state=case.state,
@@ -59,6 +63,20 @@ def variant_of(repro: Repro, changes: Changes, say: Callable[[str], None]) -> Re
     )
     source = repro.source if case.inputs == recorded.inputs else print_case(case)
     return Repro(repro.path, manifest, source, blobs)
+
+
+def _with_indices(case: Case, recorded: Case, repro: Repro, say: Callable[[str], None]) -> Case:
+    """Gives the tensors that were just generated values in range, if the graph uses them as indices."""
+    generated = [name for name, tensor in case.tensors.items() if tensor != recorded.inputs.get(name)]
+    if not (names := possible_indices(case, generated)):
+        return case
+    with Workers(stored.launch_of(repro), "persistent", 1, "cold") as workers:
+        found = find_index_values(workers, case, repro.blobs, names, stored.timeouts_of(repro.manifest))
+    if found.unsatisfied:
+        say(
+            f"No valid random indices were found for `{found.unsatisfied}`, so a wrong result proves nothing."
+        )
+    return found.applied_to(case)
 
 
 def compiled_otherwise(case: Case, changes: Changes, where: Path) -> Case:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends import registry
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch._inductor import compile_fx
@@ -22,6 +23,20 @@ Compiled = Callable[..., Any]
 # What lowering reads of an ATen graph's keywords and of its output node.
 ATEN_KEYWORDS = ("is_backward", "is_inference", "static_input_idxs", "cpp_wrapper", "layout_opt")
 VISIBLE_OUTPUTS = "user_visible_output_idxs"
+# Inductor's own random numbers. They replace torch's before an ATen graph is written down.
+_INDUCTOR_RANDOM = ("inductor_random", "inductor_randint")
+
+
+class Untraceable(Exception):
+    """Our own tracing failed before the compiler was called, so this says nothing of the compiler."""
+
+
+@contextlib.contextmanager
+def our_tracing() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Untraceable from error
 
 
 @dataclass(frozen=True)
@@ -96,21 +111,11 @@ def compile_aten(
     world: Tracing,
     keywords: dict[str, Any],
 ) -> Compiled:
-    fakes = [world.fake(example) for example in examples]
+    with our_tracing():
+        fakes = [world.fake(example) for example in examples]
     with world.active(), torch._inductor.config.patch(_compiler(backend).config):
-        # Tracing it again gives every node, in subgraphs too, the values that lowering reads.
-        with (
-            world.mode,
-            torch.fx.traceback.preserve_node_meta(),
-            patched(world.mode, "allow_non_fake_inputs", True),
-        ):
-            traced = make_fx(torch.fx.Interpreter(module).run)(*fakes)
-        traced.graph.set_codegen(torch.fx.graph.CodeGen())
-        output = traced.graph.output_node()
-        count = len(output.args[0])  # type: ignore[arg-type]
-        output.meta[VISIBLE_OUTPUTS] = [n for n in keywords.get(VISIBLE_OUTPUTS, range(count)) if n < count]
-        compile_fx._recursive_record_original_output_strides(traced)
-        traced.recompile()
+        with our_tracing():
+            traced = _trace_aten(module, fakes, world, keywords)
         passed = {name: keywords[name] for name in ATEN_KEYWORDS if name in keywords}
         passed["static_input_idxs"] = [n for n in passed.get("static_input_idxs", ()) if n < len(fakes)]
         with V.set_fake_mode(world.mode):
@@ -118,12 +123,38 @@ def compile_aten(
     return lambda *arguments: boxed(list(arguments))
 
 
+def _trace_aten(
+    module: torch.fx.GraphModule, fakes: list[Any], world: Tracing, keywords: dict[str, Any]
+) -> torch.fx.GraphModule:
+    """Tracing it again gives every node, in subgraphs too, the values that lowering reads."""
+    with (
+        world.mode,
+        # Some of the shape functions that are written in C++ refuse symbolic sizes.
+        enable_python_dispatcher(),
+        torch.fx.traceback.preserve_node_meta(),
+        patched(world.mode, "allow_non_fake_inputs", True),
+    ):
+        traced = make_fx(torch.fx.Interpreter(module).run)(*fakes)
+    operators = {getattr(node.target, "_opname", "") for node in traced.graph.nodes}
+    if torch._inductor.config.fallback_random and operators.intersection(_INDUCTOR_RANDOM):
+        raise Untraceable("its random numbers are Inductor's own, and cannot be made the same as eager's")
+    traced.graph.set_codegen(torch.fx.graph.CodeGen())
+    output = traced.graph.output_node()
+    count = len(output.args[0])  # type: ignore[arg-type]
+    output.meta[VISIBLE_OUTPUTS] = [n for n in keywords.get(VISIBLE_OUTPUTS, range(count)) if n < count]
+    compile_fx._recursive_record_original_output_strides(traced)
+    traced.recompile()
+    return traced
+
+
 def compile_ahead_of_time(
     backend: Backend, module: torch.fx.GraphModule, examples: Sequence[Any], dynamic: Sequence[Sequence[int]]
 ) -> Callable[[], Compiled]:
     """Exports and builds a package, and gives the function that loads it."""
     dims = [dict.fromkeys(positions, torch.export.Dim.AUTO) or None for positions in dynamic]
-    program = torch.export.export(module, tuple(examples), dynamic_shapes=tuple(dims) if any(dims) else None)
+    with our_tracing():
+        shapes = tuple(dims) if any(dims) else None
+        program = torch.export.export(module, tuple(examples), dynamic_shapes=shapes)
     directory = tempfile.TemporaryDirectory()
     package = str(Path(directory.name) / "model.pt2")
     torch._inductor.aoti_compile_and_package(

@@ -1,5 +1,7 @@
 """What it takes to read the scripts and programs that torch's own tools write."""
 
+import contextlib
+import functools
 import importlib
 import importlib.util
 import os
@@ -21,6 +23,15 @@ _NOT_THE_BUGS = re.compile(
     r"|aot_inductor\.(dump_aoti_minifier|repro_level|package|output_path|metadata|serialized_\w+))"
     r"|dynamo\.repro_.*|functorch\.(debug_partitioner|fake_tensor_allow_unsafe_data_ptr_access)"
 )
+# torch registers these libraries of operators only when it first needs them.
+LAZY_LIBRARIES = {
+    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "_c10d_functional": "torch.distributed._functional_collectives",
+    "c10d_functional": "torch.distributed._functional_collectives",
+    "_dtensor": "torch.distributed.tensor",
+    "symm_mem": "torch.distributed._symmetric_memory",
+    "fsdp": "torch.distributed.fsdp",
+}
 
 
 def portable(values: dict[str, Any], prefix: str) -> dict[str, Any]:
@@ -62,6 +73,34 @@ def backend_named(name: str) -> Any:
         return backends.identify(backends.look_up(name)).backend
     except InvalidBackend:
         return None
+
+
+def has_operator(path: str) -> bool:
+    """`path` is like `torch.ops.aten.add.Tensor`."""
+    parts = path.split(".")[2:]
+    if module := LAZY_LIBRARIES.get(parts[0]):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+    try:
+        functools.reduce(getattr, parts, torch.ops)
+    except (AttributeError, RuntimeError):
+        return False
+    return True
+
+
+def has_device(kind: str) -> bool:
+    """A vendor's package adds its own module to torch, such as `torch.npu`, when it is imported."""
+    module = getattr(torch, kind, None)
+    return bool(module and hasattr(module, "is_available") and module.is_available())
+
+
+def undecomposed_operators(module: torch.fx.GraphModule) -> list[str]:
+    """Those that this torch decomposes before lowering, so that Inductor refuses an ATen graph with them."""
+    from torch._inductor import decomposition, lowering
+
+    table = decomposition.decompositions
+    targets = (node.target for node in module.graph.nodes if node.op == "call_function")
+    return sorted({str(op) for op in targets if op in table and op not in lowering.lowerings})
 
 
 def aten_keywords(directory: str, placeholders: list[str]) -> dict[str, Any]:

@@ -31,11 +31,13 @@ from torch_repro._case.save import save_storage
 from torch_repro._case.stand_ins import with_generated_data
 from torch_repro._compat import scripts
 from torch_repro._errors import ReproError
+from torch_repro._importing.sources import MEND_OR_CAPTURE
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import STORAGES
 
 SYMBOL = re.compile(r"[su]\d+")
 
+_WITHOUT_DATA = "--no-save-dir imports it with random data"
 # For a symbol that the script gives no value.
 _ANY_SIZE = 8
 # How torch prints arithmetic on sizes, and how Python does.
@@ -152,7 +154,7 @@ class Reader:
     def take(self, args: Any) -> None:
         """The `args` of a script from before `load_args`."""
         if not all(isinstance(arg, _Argument | int | float | None) for arg in args):
-            raise ReproError("its `args` are not made by rand_strided")
+            raise ReproError(f"its `args` are not made by rand_strided: {MEND_OR_CAPTURE}")
         self.arguments = [arg.declared if isinstance(arg, _Argument) else Constant(arg) for arg in args]
 
     def declare(self, case: Case) -> Case:
@@ -177,7 +179,10 @@ class Reader:
             # The parser knows what an input may be.
             parse_case(print_case(case), "")
         except ReproError as error:
-            raise ReproError(re.sub(r"^:\d+: (make\.\w+: )?|\.$", "", str(error))) from None
+            problem = re.sub(r"^:\d+: (make\.\w+: )?|\.$", "", str(error))
+            raise ReproError(
+                problem if "--limit-scale" in problem else f"{problem}: {MEND_OR_CAPTURE}"
+            ) from None
         return with_generated_data(case, self.missing)
 
     def _symbols(self) -> dict[str, Symbol]:
@@ -207,14 +212,18 @@ class Reader:
         if digest is None:
             return None
         if not re.fullmatch(r"[0-9a-f]{1,128}", digest):
-            raise ReproError(f"{digest!r:.80} is not a digest, so it names no storage")
+            raise ReproError(f"{digest!r:.80} is not a digest, so it names no storage: {_WITHOUT_DATA}")
         files = (folder / digest for place in self.places for folder in (place / STORAGES, place))
         if not (file := next((file for file in files if os.path.isfile(file)), None)):
             return None
         try:
             storage = scripts.load_storage(file)
         except Exception:
-            raise ReproError(f"its storage {file} is damaged, or is not one that torch saved") from None
+            raise ReproError(
+                f"its storage {file} is damaged, or is not one that torch saved: {_WITHOUT_DATA}"
+            ) from None
         if isinstance(nbytes, int) and storage.nbytes() != nbytes:
-            raise ReproError(f"its storage {file} has {storage.nbytes()} bytes, and not {nbytes}")
+            raise ReproError(
+                f"its storage {file} has {storage.nbytes()} bytes, and not {nbytes}: {_WITHOUT_DATA}"
+            )
         return save_storage(storage, self._blobs)

@@ -13,6 +13,8 @@ from torch_repro._case.case import Case
 from torch_repro._case.load import Loaded
 from torch_repro._case.parse_graph import FunctionParser, Refused
 from torch_repro._compat import scripts
+from torch_repro._importing.operators import with_current_operators
+from torch_repro._importing.sources import MEND_OR_CAPTURE
 from torch_repro._importing.statements import Setup
 from torch_repro._store.blobs import Blobs
 
@@ -25,7 +27,9 @@ def module_of(setup: Setup, lines: list[str], device: str | None) -> tuple[torch
     assert isinstance(definition, ast.ClassDef)
     methods = {item.name: item for item in definition.body if isinstance(item, ast.FunctionDef)}
     if "forward" not in methods:
-        raise Refused(definition.lineno, "`Repro` has no `forward`")
+        raise Refused(
+            definition.lineno, "`Repro` has no `forward`: get the whole script, as this one is cut short"
+        )
     root, forward = torch.nn.Module(), methods["forward"]
     statements = methods["__init__"].body if "__init__" in methods else []
     texts = [ast.unparse(statement) for statement in statements]
@@ -35,14 +39,23 @@ def module_of(setup: Setup, lines: list[str], device: str | None) -> tuple[torch
             try:
                 setup.run(statement, self=root)
             except Exception as error:
-                raise Refused(statement.lineno, f"`{text:.60}` fails with {error!r:.100}") from None
+                problem = f"`{text:.60}` fails with {error!r:.100}"
+                raise Refused(statement.lineno, f"{problem}: {MEND_OR_CAPTURE}") from None
     if device:
         root.to(device)
     scripts.make_traceable(root)
     forward.name, forward.args.args = "graph", forward.args.args[1:]
     plain = _Plain(root, setup.namespace, forward)
     known = {*dir(builtins), *setup.namespace}
-    function = FunctionParser(known, set(plain.attributes), lines).parse(plain.function)
+    try:
+        function = FunctionParser(known, set(plain.attributes), lines).parse(plain.function)
+    except Refused as error:
+        undefined = str(error).endswith("is not defined")
+        advice = "import it at the top of the script" if undefined else MEND_OR_CAPTURE
+        if undefined and setup.failed_imports:
+            advice = f"install what `{setup.failed_imports[-1]}` needs, or {advice}"
+        raise Refused(error.line, f"{error}: {advice}") from None
+    function = with_current_operators(function, lines, setup.failed_imports)
     module = Loaded(Case(function, {}), Blobs(()), setup.namespace).module(plain.attributes)
     for node in list(module.graph.nodes):
         node.meta.clear()
@@ -77,7 +90,7 @@ class _Plain(ast.NodeTransformer):
         value: Any = self._root
         for part in path.split(".")[1:]:
             if (value := getattr(value, part, None)) is None:
-                raise Refused(node.lineno, f"the script does not hold `{path}`")
+                raise Refused(node.lineno, f"the script does not hold `{path}`: {MEND_OR_CAPTURE}")
         self.attributes[name := path.replace(".", "_")] = value
         return ast.copy_location(ast.Name(name, ast.Load()), node)
 

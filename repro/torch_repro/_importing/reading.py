@@ -2,23 +2,26 @@
 
 import ast
 import os
+import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from torch_repro._case.case import Case
-from torch_repro._case.edit import on_device
+from torch_repro._case.edit import dotted_names, on_device
 from torch_repro._case.parse_graph import Refused
 from torch_repro._case.recording import Recording
 from torch_repro._compat import scripts, settings
 from torch_repro._compat.backends import Backend
 from torch_repro._errors import CannotJudge, ReproError, system_error
 from torch_repro._importing.arguments import Reader
+from torch_repro._importing.devices import accelerators_in
 from torch_repro._importing.graphs import module_of
 from torch_repro._importing.request import Reading, Request
-from torch_repro._importing.sources import Script
+from torch_repro._importing.sources import MEND_OR_CAPTURE, Script
 from torch_repro._importing.statements import Setup
 from torch_repro._replay import messages
 from torch_repro._store.blobs import Blobs
@@ -26,26 +29,32 @@ from torch_repro._store.manifest import RECORDED_VARIABLES
 
 
 def read(script: Script, request: Request, blobs: Blobs) -> Reading:
-    if request.needs_gpu(script) and not torch.cuda.is_available():
-        raise CannotJudge(f"{script.path} needs a GPU, and torch finds none here; --device cpu moves it.")
     try:
         return _Import(script, request, blobs).read()
     except Refused as error:
         raise ReproError(f"{script.path}:{error.line}: {error}.") from None
+    except CannotJudge:
+        raise
     except ReproError as error:
-        raise ReproError(f"{script.path} cannot be imported: {error}.") from None
+        raise ReproError(f"{script.name} cannot be imported: {error}.") from None
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise system_error(error, blobs.directories[0].parent) from None
         reason = messages.first_line(f"{type(error).__name__}: {error}").rstrip(".")
-        raise ReproError(f"{script.path} cannot be imported: {reason}.") from None
+        advice = MEND_OR_CAPTURE if script.text else "import it with the torch and devices that exported it"
+        raise ReproError(f"{script.name} cannot be imported ({reason}): {advice}.") from None
+
+
+def _lazy_libraries(case: Case) -> list[str]:
+    libraries = {path.split(".")[2] for path in dotted_names(case) if path.startswith("torch.ops.")}
+    return [module for library, module in scripts.LAZY_LIBRARIES.items() if library in libraries]
 
 
 class _Import:
     def __init__(self, script: Script, request: Request, blobs: Blobs) -> None:
         self._script, self._request, self._blobs = script, request, blobs
         self._reader = Reader(blobs)
-        self._setup = Setup(script, self._reader, on_cpu=request.device == "cpu")
+        self._setup = Setup(script, self._reader, request.device)
         self._notes: list[str] = []
         self._random = False
         self._call = self._setup.call("run_repro")
@@ -53,6 +62,7 @@ class _Import:
 
     def read(self) -> Reading:
         setup, request = self._setup, self._request
+        self._check_devices()
         wanted = scripts.settings_under(setup.variables) | setup.settings
         with settings.settings(scripts.portable(wanted, "")):
             recording, case = self._graph() if "Repro" in setup.held else self._exported()
@@ -63,6 +73,7 @@ class _Import:
         # What the script does not say is left open, and not taken from this worker.
         case = case.with_state(env=env, threads=None, random_state={})
         references = recording.references
+        case = replace(case, imports=tuple(dict.fromkeys([*case.imports, *_lazy_libraries(case)])))
         return Reading(
             on_device(case, request.device) if request.device else case,
             (*self._script.notes, *setup.notes, *self._reader.notes, *self._notes, *references.notes),
@@ -70,7 +81,24 @@ class _Import:
             self._random or bool(self._reader.missing),
             self._keyword("accuracy") == "strict_accuracy",
             self._keyword("check_str") or "",
+            self._tracing_mode(),
         )
+
+    def _check_devices(self) -> None:
+        """This comes after the script's imports, as one of them may bring its device."""
+        device = self._request.device
+        for kind in [device.partition(":")[0]] if device else sorted(accelerators_in(self._script.text)):
+            if not scripts.has_device(kind):
+                needed = "a GPU" if kind == "cuda" else f"the device `{kind}`"
+                raise CannotJudge(
+                    f"{self._script.name} needs {needed}, and torch finds none here; --device cpu moves it."
+                )
+
+    def _tracing_mode(self) -> str:
+        """Scripts from before `run_repro` give it to `make_fx`."""
+        call = self._call or self._setup.call("make_fx")
+        given = [word.value for word in call.keywords if word.arg == "tracing_mode"] if call else []
+        return str(self._setup.evaluate(given[0]) or "") if given else ""
 
     def _keyword(self, name: str, default: Any = None) -> Any:
         given = (word.value for word in self._call.keywords if word.arg == name) if self._call else iter(())
@@ -87,7 +115,9 @@ class _Import:
         elif "args" in namespace:
             reader.take(namespace["args"])
         else:
-            raise ReproError("it has neither `load_args` nor `args`")
+            raise ReproError(
+                "it has neither `load_args` nor `args`: get the whole script, as this one is cut short"
+            )
         devices = sorted({getattr(item, "device", "cpu") for item in reader.arguments} - {"cpu"})
         # A script from before `load_args` moves its whole module.
         whole = devices[0] if devices and "load_args" not in namespace else None
@@ -99,7 +129,8 @@ class _Import:
         names = [node.name for node in module.graph.find_nodes(op="placeholder")]
         if len(names) != len(reader.arguments):
             raise ReproError(
-                f"`forward` takes {len(names)} arguments, and the script makes {len(reader.arguments)}"
+                f"`forward` takes {len(names)} arguments, and the script makes {len(reader.arguments)}: "
+                f"{MEND_OR_CAPTURE}"
             )
         blanks = [None] * len(names)
         if backend := self._backend():
@@ -108,11 +139,27 @@ class _Import:
             backward = differentiable or any(weight.requires_grad for weight in module.parameters())
             with torch.enable_grad(), torch.autocast(device, enabled=self._autocast()):
                 recording = Recording(module, blanks, "dynamo", Backend(backend), backward=backward)
+        elif operators := self._outdated_operators(module):
+            self._notes.append(
+                f"Here torch decomposes {operators[0]} before Inductor lowers a graph, "
+                "so the graph is compiled from the dynamo stage."
+            )
+            with torch.no_grad():
+                recording = Recording(module, blanks, "dynamo", Backend("inductor"))
         else:
             aten = scripts.aten_keywords(self._script.path.parent.name, names)
             with torch.no_grad():
                 recording = Recording(module, blanks, "aot", Backend("inductor"), aten=aten)
         return recording, reader.declare(recording.case(blanks, self._blobs))
+
+    def _outdated_operators(self, module: torch.fx.GraphModule) -> list[str]:
+        """Inductor's refusal of these is a bug only if this torch left them in a graph for this device."""
+        text, device = self._script.text, self._request.device
+        written_by = re.search(r"^# torch version: (\d+\.\d+\.)", text, re.MULTILINE)
+        moved = device and (accelerators_in(text) or {"cpu"}) != {device.partition(":")[0]}
+        if written_by and torch.__version__.startswith(written_by[1]) and not moved:
+            return []
+        return scripts.undecomposed_operators(module)
 
     def _backend(self) -> Any:
         """None for an ATen graph, which goes straight to Inductor."""
@@ -145,7 +192,9 @@ class _Import:
                 raise ReproError(f"its graph is in {name}, which must be put beside it or into --save-dir")
             path = found
         if not zipfile.is_zipfile(path):
-            raise ReproError(f"{path.name} is cut short, or was not written by torch.export.save")
+            raise ReproError(
+                f"{path.name} is cut short, or was not written by torch.export.save: export it again"
+            )
         module, examples, self._random = scripts.load_exported(path)
         if self._random:
             self._notes.append("It was saved without example inputs, so those are random data.")

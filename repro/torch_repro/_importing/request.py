@@ -1,10 +1,10 @@
 """What the command and its worker tell each other."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch_repro._case.case import Case
+from torch_repro._importing.devices import accelerators_in
 from torch_repro._importing.sources import Script
 
 
@@ -18,14 +18,15 @@ class Request:
     def needs_gpu(self, script: Script) -> bool:
         if self.device:
             return self.device.startswith("cuda")
-        return bool(
-            re.search(r"^(?!os\.environ|torch\.|\s*#).*[\"']cuda(:\d+)?[\"']", script.text, re.MULTILINE)
-        )
+        return "cuda" in accelerators_in(script.text)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`modules` are the user's that it imports, each with the directory that holds it."""
+    """`modules` are the user's that it imports, each with the directory that holds it.
+
+    `tracing_mode` is the script's, or empty if it names none.
+    """
 
     case: Case
     notes: tuple[str, ...]
@@ -33,3 +34,4 @@ class Reading:
     random_data: bool
     strict_accuracy: bool
     check_str: str
+    tracing_mode: str = ""

@@ -1,9 +1,10 @@
 """Finds torch's scripts and their data, and parses one as it comes out of a bug report. Nothing here runs it."""
 
 import ast
+import itertools
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from torch_repro._case.parser import parse_python
@@ -13,9 +14,12 @@ from torch_repro._store.files import read_text
 from torch_repro._store.repro import MANIFEST, SOURCE
 
 EXPORTED_SUFFIX = ".pt2"
+# The next step for a script that is damaged, or holds too little.
+MEND_OR_CAPTURE = "correct the script, or use `torch-repro capture` on the program"
 
 _NAMES = ("minifier_launcher.py", SOURCE, "fx_graph_runnable*")
 _IS_SCRIPT = re.compile(r"^[ \t]*(class Repro\b|exported_program = )", re.MULTILINE)
+_RUNS_IT = re.compile(r"\brun_repro\(")
 _FENCED = re.compile(r"^[ \t]*(```+|~~~+)[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)", re.MULTILINE | re.DOTALL)
 # torch prints a setting with repr(), which for an object is no Python.
 _UNPRINTABLE = re.compile(r"^(torch\.[\w.]*config\.[\w.]+) = [^'\"\n]*<[^\n]*>[^\n]*$", re.MULTILINE)
@@ -24,11 +28,19 @@ _SUBGRAPH = re.compile(r"^\s+self\.(\w+) = (<lambda>|GraphModule)\(", re.MULTILI
 
 @dataclass(frozen=True)
 class Script:
-    """`text` has the lines of the file, so that their numbers hold. It is empty for an exported program."""
+    """`text` has the lines of the file, so that their numbers hold. It is empty for an exported program.
+
+    `first_line` is given when the file holds several scripts.
+    """
 
     path: Path
     text: str = ""
     notes: tuple[str, ...] = ()
+    first_line: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}:{self.first_line}" if self.first_line else str(self.path)
 
     def parse(self) -> ast.Module:
         return parse_python(self.text, self.path)
@@ -54,7 +66,9 @@ def find_sources(path: Path) -> list[Path]:
         file for name in _NAMES for file in sorted(path.rglob(name)) if not file.with_name(MANIFEST).exists()
     ]
     if not found:
-        raise ReproError(f"{path} holds none of torch's scripts ({', '.join(_NAMES)}).")
+        raise ReproError(
+            f"{path} holds none of torch's scripts ({', '.join(_NAMES)}): name the script itself."
+        )
     return found
 
 
@@ -62,26 +76,53 @@ def _number(path: Path) -> int:
     return int(found[0]) if (found := re.search(r"\d+", path.name)) else 0
 
 
-def read_script(path: Path) -> Script:
+def find_scripts(path: Path) -> list[Script]:
+    """The scripts in one file, not yet checked. A pasted bug report may hold several."""
     if path.suffix == EXPORTED_SUFFIX:
-        return Script(path)
+        return [Script(path)]
     text = read_text(path, limits.SOURCE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
-    if not (start := _IS_SCRIPT.search(text)):
+    if not _IS_SCRIPT.search(text):
         raise ReproError(
             f"{path} is not one of torch's repro scripts, as it has no `class Repro`: "
             "for a program, use `torch-repro capture`."
         )
-    for block in _FENCED.finditer(text):
-        if block.start(2) <= start.start() < block.end(2):
-            text = "\n" * text.count("\n", 0, block.start(2)) + block[2]
-            break
-    text = textwrap.dedent(text)
-    if subgraph := _SUBGRAPH.search(text):
+    blocks = [block.span(2) for block in _FENCED.finditer(text) if _IS_SCRIPT.search(block[2])]
+    spans = [span for start, end in blocks or [(0, len(text))] for span in _split(text, start, end)]
+    scripts = []
+    for start, end in spans:
+        before = text.count("\n", 0, start)
+        first_line = before + 1 if len(spans) > 1 else None
+        scripts.append(Script(path, textwrap.dedent("\n" * before + text[start:end]), first_line=first_line))
+    return scripts
+
+
+def _split(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """Cuts scripts that follow one another with no fence between, where the imports of each begin."""
+    definitions = list(_IS_SCRIPT.finditer(text, start, end))
+    cuts = [start]
+    for earlier, later in itertools.pairwise(definitions):
+        indent = later[0].removesuffix(later[1])
+        calls = list(_RUNS_IT.finditer(text, earlier.end(), later.start()))
+        imports = re.compile(rf"^{indent}(import|from) \w", re.MULTILINE)
+        found = imports.search(text, (calls[-1] if calls else earlier).end(), later.start())
+        # A second class with no imports of its own only replaces the first, as it does in Python.
+        cuts += [found.start()] if found else []
+    return list(itertools.pairwise([*cuts, end]))
+
+
+def checked(script: Script) -> Script:
+    """The script less the lines that torch writes and Python cannot read. Raises if it still cannot."""
+    if subgraph := _SUBGRAPH.search(script.text):
         raise ReproError(
-            f"{path} lacks the body of its subgraph `{subgraph[1]}`, which torch does not write: "
+            f"{script.name} lacks the body of its subgraph `{subgraph[1]}`, which torch does not write: "
             "use `torch-repro capture` on the program."
         )
-    notes = [f"The script does not hold the value of {name}." for name in _UNPRINTABLE.findall(text)]
-    script = Script(path, _UNPRINTABLE.sub("", text), tuple(notes))
-    script.parse()
+    notes = [f"The script does not hold the value of {name}." for name in _UNPRINTABLE.findall(script.text)]
+    script = replace(script, text=_UNPRINTABLE.sub("", script.text), notes=tuple(notes))
+    try:
+        script.parse()
+    except ReproError as error:
+        if "syntax error" not in str(error):
+            raise
+        raise ReproError(f"{str(error).rstrip('.')}; {MEND_OR_CAPTURE}.") from None
     return script

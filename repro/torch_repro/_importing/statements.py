@@ -2,7 +2,6 @@
 
 import ast
 import linecache
-import re
 import sys
 import types
 from typing import Any
@@ -11,10 +10,9 @@ from torch_repro._case.parser import names_bound_by
 from torch_repro._compat import settings
 from torch_repro._compat.spelling import CONFIG_MODULES
 from torch_repro._importing import arguments
+from torch_repro._importing.devices import MoveToDevice
 from torch_repro._importing.sources import Script
 from torch_repro._replay import messages
-
-ACCELERATOR = re.compile(r"(cuda|xpu|mps)(:\d+)?")
 
 # What multiprocessing calls a main script that it imports. Code from it is copied into a repro, not imported.
 _MODULE = "__mp_main__"
@@ -26,7 +24,7 @@ _OLD_MODULES = ("torchdynamo", "torchinductor")
 class Setup:
     """`held` has the definitions of the graph, and `drivers` the statements that compile or call it."""
 
-    def __init__(self, script: Script, reader: arguments.Reader, *, on_cpu: bool) -> None:
+    def __init__(self, script: Script, reader: arguments.Reader, device: str | None) -> None:
         module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
         self._file = module.__file__ = f"imported_{script.path.name}"
         linecache.cache[self._file] = (len(script.text), None, script.text.splitlines(True), self._file)
@@ -37,7 +35,10 @@ class Setup:
         self.settings: dict[str, Any] = {}
         self.notes: list[str] = []
         self._tainted: set[str] = set()
-        self.tree: ast.Module = _OnCpu().visit(script.parse()) if on_cpu else script.parse()
+        self.failed_imports: list[str] = []
+        self.tree = script.parse()
+        if device:
+            MoveToDevice(script.text, device).visit(self.tree)
         for statement in self.tree.body:
             self.namespace["rand_strided"] = reader.rand_strided
             try:
@@ -46,6 +47,8 @@ class Setup:
                 reason = messages.first_line(f"{type(error).__name__}: {error}")
                 if not any(name in reason for name in _OLD_MODULES) and "cuda" not in ast.unparse(statement):
                     self.notes.append(f"Line {statement.lineno} of the script was left out ({reason}).")
+                    if isinstance(statement, ast.Import | ast.ImportFrom):
+                        self.failed_imports.append(ast.unparse(statement))
 
     def evaluate(self, tree: ast.expr) -> Any:
         return eval(compile(ast.Expression(tree), self._file, "eval"), self.namespace)
@@ -93,24 +96,3 @@ def _setting(path: str) -> str:
     return next(
         (f"{prefix}.{path.removeprefix(start)}" for prefix, start in owners if path.startswith(start)), ""
     )
-
-
-class _OnCpu(ast.NodeTransformer):
-    """Before anything runs, as a script makes its constants on the device."""
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        if isinstance(node.value, str) and ACCELERATOR.fullmatch(node.value):
-            node.value = "cpu"
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        match node.func:
-            case ast.Attribute(attr="cuda") as method:
-                method.attr, node.args, node.keywords = "cpu", [], []
-            case ast.Name("device") | ast.Attribute(attr="device"):
-                node.args, node.keywords = (
-                    node.args[:1],
-                    [word for word in node.keywords if word.arg != "index"],
-                )
-        return node

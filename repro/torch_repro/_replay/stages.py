@@ -10,6 +10,7 @@ import torch
 from torch_repro._case.inputs import Size, Tensor, evaluate
 from torch_repro._case.load import Loaded
 from torch_repro._compat import backends, tensors
+from torch_repro._compat.backends import Untraceable as Untraceable
 from torch_repro._compat.tracing import Tracing
 from torch_repro._replay import effects, state
 from torch_repro._replay.effects import Effect, Effects
@@ -17,18 +18,6 @@ from torch_repro._replay.progress import COMPILE, LOAD, RUN, progress
 
 _M_PERTURB = -6
 _MOST_RETRACES = 4
-
-
-class Untraceable(Exception):
-    """Dynamo would never have handed this graph over, so it says nothing of the compiler."""
-
-
-@contextlib.contextmanager
-def _as_dynamo() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise Untraceable from error
 
 
 class Compilation:
@@ -83,14 +72,14 @@ class Compilation:
             progress.enter(LOAD)
             return load()
         world = Tracing()
-        with _as_dynamo():
+        with backends.our_tracing():
             examples = symbolic_examples(loaded, values, world)
         arguments = [examples[name] for name in case.graph.params]
         if case.stage == "aot":
             with state.calling(loaded, inference=False):
                 return backends.compile_aten(backend, module, arguments, world, case.state.aten)
         world.dress(module, {name for name, tensor in case.tensors.items() if tensor.role})
-        with state.calling(loaded, inference=False), _as_dynamo():
+        with state.calling(loaded, inference=False), backends.our_tracing():
             world.propagate(module, arguments)
         with state.calling(loaded, inference=False):
             return backends.compile_dynamo(backend, module, arguments, world)

@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> Outcome:
     imported = import_(args.script, options, progress)
     data = {
         "repros": [str(path) for path in imported.repros],
-        "skipped": [{"script": str(path), "reason": str(error)} for path, error in imported.skipped.items()],
+        "skipped": [{"script": name, "reason": str(error)} for name, error in imported.skipped.items()],
         "notes": imported.notes,
         "random_data": imported.random_data,
     }

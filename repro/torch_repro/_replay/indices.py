@@ -1,0 +1,47 @@
+"""Asks a worker for the values of a case's generated index tensors. `index_search` does the work."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from torch_repro._case.case import Case
+from torch_repro._case.edit import dotted_names
+from torch_repro._case.inputs import Data, Full, Randint, Randn
+from torch_repro._replay.subject import Subject
+from torch_repro._replay.workers import Job, Workers
+from torch_repro._store.blobs import Blobs
+
+_INTEGER_CASTS = {".long", ".int", "torch.int64", "torch.long", "torch.int32", "torch.int"}
+
+
+@dataclass(frozen=True)
+class IndexValues:
+    """`unsatisfied` names an operator for which no valid indices were found, or is empty."""
+
+    data: dict[str, Data]
+    unsatisfied: str = ""
+
+    def applied_to(self, case: Case) -> Case:
+        return case.with_inputs({name: replace(case.tensors[name], data=d) for name, d in self.data.items()})
+
+
+def possible_indices(case: Case, among: Collection[str]) -> list[str]:
+    """The generated tensors that could be indices. A float can be one only if the graph casts to integers."""
+    methods = {node.target for function in case.functions for node in function.nodes}
+    casts = _INTEGER_CASTS & {*methods, *dotted_names(case)}
+    return [
+        name
+        for name, tensor in case.tensors.items()
+        if name in among
+        and isinstance(tensor.data, Full | Randint | Randn)
+        and ("int" in tensor.dtype or (casts and "float" in tensor.dtype))
+    ]
+
+
+def find_index_values(
+    workers: Workers, case: Case, blobs: Blobs, names: list[str], timeouts: dict[str, float]
+) -> IndexValues:
+    """A graph that cannot be run keeps its values, and its replay then says what is wrong with it."""
+    subject = Subject.of(case, blobs)
+    job = Job("torch_repro._replay.index_search:search", (subject, names), timeouts, subject.code)
+    result = workers.submit(job).result()
+    return result if isinstance(result, IndexValues) else IndexValues({})
