@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.in_process import replays_here  # noqa: F401
 from targets.samples import ANOTHER_BUG, FIXED, KILLED, write_minified, write_sample
 from torch_repro._cli.main import main
 from torch_repro._commands.bazel.surroundings import installed_torch
@@ -78,3 +79,13 @@ def test_bad_arguments_get_a_sentence(root, capsys, arguments, says):
     write_sample(root / "a")
     assert main(["status", *arguments]) == 2
     assert says in capsys.readouterr().err
+
+
+def test_an_update_goes_on_past_a_repro_that_it_cannot_move(root, capsys, replays_here):  # noqa: F811
+    stuck = write_sample(root / "a", torch="1.0")
+    write_sample(root / "b", torch="1.0")
+    (root / "a/BUILD.bazel").write_text("torch_repro(")
+    assert main(["status", "--toolchain", "installed", "--update", "--json"]) == 2
+    rows = json.loads(capsys.readouterr().out.splitlines()[-1])["repros"]
+    assert [(row["updated"], "error" in row) for row in rows] == [(False, True), (True, False)]
+    assert Repro.open(root / "a") == stuck

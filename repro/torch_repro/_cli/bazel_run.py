@@ -1,10 +1,13 @@
 """`bazel run //repro:COMMAND`. A command that runs a repro goes through that repro's own targets."""
 
 import argparse
+import contextlib
 import functools
 import json
 import os
 import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch_repro._cli.main import main as cli
@@ -13,7 +16,7 @@ from torch_repro._commands.bazel import packages, results, surroundings
 from torch_repro._commands.bazel.build import Built, Failed, build
 from torch_repro._commands.bazel.client import Client
 from torch_repro._commands.destination import DEFAULT_OUT, destination_for
-from torch_repro._errors import Exit, ReproError
+from torch_repro._errors import Exit, ReproError, system_error
 from torch_repro._store.files import scratch
 from torch_repro._store.repro import Repro
 
@@ -38,38 +41,80 @@ def _execute(
 ) -> Outcome:
     client, verb = Client.around(root, flags), argv[0]
     named: list[Path] = args.repros if "repros" in args else [args.repro]
-    paths = packages.directories(list(map(str, named)), client.workspace)
-    repros = [Repro.open(path) for path in paths] if named else _unminified(client)
-    out = getattr(args, "out", None)
-    if len(repros) > 1 and (out or verb != "minify"):
-        raise ReproError(f"{'--out' if out else verb} is for one repro, and there are {len(repros)}.")
-    if not repros:
+    workspace, out = client.workspace, getattr(args, "out", None)
+    paths = packages.directories(list(map(str, named)), workspace) if named else _unminified(client)
+    if len(paths) > 1 and (out or verb != "minify"):
+        raise ReproError(f"{'--out' if out else verb} is for one repro, and there are {len(paths)}.")
+    if not paths:
         text = f"There is no repro to {verb} there." if named else "No repro here lacks a fresh minified/."
+        if verb == "gate":
+            # A gate that saw nothing has not passed.
+            raise ReproError(text)
         return Outcome(Exit.OK, text, {"repros": []})
-    labels = [packages.label_of(repro.path, client.workspace) for repro in repros]
-    if not all(labels):
-        return _without_targets(repros, any_torch, args)
-    targets = dict(zip(map(str, labels), repros, strict=True))
+    batch = _Batch(alone=len(named) == len(paths) == 1)
+    repros: dict[Path, Repro] = {}
+    labels: dict[Path, str | None] = {}
+    for path in paths:
+        with batch.working_on(path):
+            repro = Repro.open(path)
+            labels[path], repros[path] = packages.label_of(repro.path, workspace), repro
+    if not all(labels.values()):
+        return _without_targets(paths, list(repros.values()), any_torch, args)
     options = _options(argv[1:], named)
     if verb in DEFAULT_OUT and not options:
-        places = {label: destination_for(verb, repro, out) for label, repro in targets.items()}
-        built = build(client, [f"{label}.{verb}" for label in targets])
-        outcomes = [
-            _install(built[f"{label}.{verb}"], repro, places[label]) for label, repro in targets.items()
-        ]
+        places = {}
+        for path, repro in repros.items():
+            with batch.working_on(path):
+                places[path] = destination_for(verb, repro, out)
+        built = build(client, [f"{labels[path]}.{verb}" for path in places]) if places else {}
+        for path, place in places.items():
+            with batch.working_on(path):
+                batch.outcomes[path] = _install(built[f"{labels[path]}.{verb}"], repros[path], place)
     else:
         options += [f"--out={out.absolute()}"] if out else []
-        outcomes = [_run_target(client, label, [verb, *options]) for label in targets]
-    if len(named) == len(outcomes) == 1:
-        return outcomes[0]
-    text = "\n\n".join(outcome.text for outcome in outcomes if outcome.text)
-    rows = [{"repro": shown(repro.path), **done.data} for repro, done in zip(repros, outcomes, strict=True)]
-    return Outcome(max(outcome.status for outcome in outcomes), text, {"repros": rows})
+        for path, label in labels.items():
+            with batch.working_on(path):
+                batch.outcomes[path] = _run_target(client, str(label), [verb, *options])
+    return batch.outcome(paths)
 
 
-def _unminified(client: Client) -> list[Repro]:
-    repros = map(Repro.open, packages.repros_below(client.workspace.root, client.workspace))
-    return [repro for repro in repros if repro.awaits_minifying()]
+@dataclass
+class _Batch:
+    """The outcome for each repro. Unless one was named `alone`, what is wrong with it does not stop the others."""
+
+    alone: bool
+    outcomes: dict[Path, Outcome] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def working_on(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (ReproError, OSError) as error:
+            if self.alone:
+                raise
+            failure = system_error(error, path) if isinstance(error, OSError) else error
+            progress(str(failure))
+            self.outcomes[path] = Outcome(failure.status, data={"error": str(failure)})
+
+    def outcome(self, paths: list[Path]) -> Outcome:
+        outcomes = [self.outcomes[path] for path in paths]
+        if self.alone:
+            return outcomes[0]
+        text = "\n\n".join(outcome.text for outcome in outcomes if outcome.text)
+        rows = [{"repro": shown(path), **done.data} for path, done in zip(paths, outcomes, strict=True)]
+        return Outcome(max(outcome.status for outcome in outcomes), text, {"repros": rows})
+
+
+def _unminified(client: Client) -> list[Path]:
+    return list(filter(_may_await_minifying, packages.repros_below(client.workspace.root, client.workspace)))
+
+
+def _may_await_minifying(path: Path) -> bool:
+    """A repro that cannot be read stays in the batch, which reports it."""
+    try:
+        return Repro.open(path).awaits_minifying()
+    except (ReproError, OSError):
+        return True
 
 
 def _options(words: list[str], named: list[Path]) -> list[str]:
@@ -81,7 +126,9 @@ def _options(words: list[str], named: list[Path]) -> list[str]:
     return [word for word in parser.parse_known_args(words)[1] if Path(word) not in named]
 
 
-def _without_targets(repros: list[Repro], any_torch: bool, args: argparse.Namespace) -> Outcome:
+def _without_targets(
+    paths: list[Path], repros: list[Repro], any_torch: bool, args: argparse.Namespace
+) -> Outcome:
     found = surroundings.installed_torch()
     for repro in repros:
         if not any_torch and repro.manifest.toolchain.torch != found:
@@ -89,7 +136,7 @@ def _without_targets(repros: list[Repro], any_torch: bool, args: argparse.Namesp
                 f"{repro.path} was captured with torch {repro.manifest.toolchain.torch}, and this is {found}: "
                 "move it into the workspace, or choose with --@rules_repro//repro:toolchain=NAME."
             )
-    args.repro, args.repros = repros[0].path, [repro.path for repro in repros]
+    args.repro, args.repros = paths[0], paths
     outcome: Outcome = args.execute(args)
     return outcome
 

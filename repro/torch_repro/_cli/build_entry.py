@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 from torch_repro._cli import bazel_run, terminal
+from torch_repro._cli.junit import TESTS, Report
+from torch_repro._cli.main import attempt
 from torch_repro._cli.main import main as cli
 from torch_repro._cli.terminal import Outcome
 from torch_repro._commands.bazel import surroundings
@@ -16,8 +18,6 @@ from torch_repro._commands.destination import DEFAULT_OUT
 from torch_repro._errors import CannotJudge, ReproError
 from torch_repro._store.repro import MANIFEST, MINIFIED, Repro
 from torch_repro._targets.writer import device_of
-
-_TESTS = ("gate", "compile-test")
 
 
 def _declarations() -> argparse.ArgumentParser:
@@ -43,6 +43,15 @@ def main() -> int:
     while argv and not parser.parse_known_args(argv[:1])[1]:
         leading.append(argv.pop(0))
     declared = parser.parse_args(leading)
+    in_place = {*argv[:1]}.intersection(TESTS) and "TEST_TARGET" in os.environ
+    directory = "." if in_place else os.environ.get("BUILD_WORKING_DIRECTORY", ".")
+    with contextlib.chdir(directory):
+        report = Report(argv)
+    report.start()
+    return int(attempt(lambda: Outcome(_start(declared, argv, directory)), report).status)
+
+
+def _start(declared: argparse.Namespace, argv: list[str], directory: str) -> int:
     if declared.action_jobs:
         # Many actions write to one terminal.
         terminal.name_subject(f"//{declared.package}")
@@ -51,8 +60,7 @@ def main() -> int:
     elif not declared.directory:
         surroundings.use_runner()
     surroundings.use_libraries([surroundings.runfile(root) for root in declared.imports])
-    if not {*argv[:1]}.intersection(_TESTS) or "TEST_TARGET" not in os.environ:
-        os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
+    os.chdir(directory)
     if declared.repro or declared.directory:
         return _on_own_repro(declared, argv)
     if argv[:1] == ["compile-test"]:
@@ -85,7 +93,7 @@ def _on_own_repro(declared: argparse.Namespace, argv: list[str]) -> int:
             repro = Repro.open(path)
             _check_attributes(declared, repro)
             _check_torch(declared)
-            if declared.action_jobs or verb in _TESTS:
+            if declared.action_jobs or verb in TESTS:
                 stack.enter_context(surroundings.private_caches(many_kernels=verb in ("minify", "analyze")))
             return _execute(declared, verb, repro, args)
 

@@ -1,20 +1,27 @@
 """JUnit XML, which CI systems show."""
 
+import argparse
+import contextlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from torch_repro._errors import Exit
 
 # Bazel names the file that it reads here.
-_FILE_VARIABLE = "XML_OUTPUT_FILE"
+FILE_VARIABLE = "XML_OUTPUT_FILE"
+# The commands that are tests.
+TESTS = ("gate", "compile-test")
+
+_UNFINISHED = "The test started and did not finish: it was killed, or is still running."
 _NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def write_junit(path: Path | None, name: str, status: int, message: str) -> None:
     """A test that could not be judged is an error, and any other red one a failure."""
-    if not (file := path or os.environ.get(_FILE_VARIABLE)):
+    if not (file := path or os.environ.get(FILE_VARIABLE)):
         return
     name, message = (_NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text) for text in (name, message))
     error = status in (Exit.BAD_INPUT, Exit.UNJUDGED)
@@ -28,4 +35,43 @@ def write_junit(path: Path | None, name: str, status: int, message: str) -> None
         ElementTree.SubElement(case, tag, message=message.partition("\n")[0]).text = message
     else:
         ElementTree.SubElement(case, "system-out").text = message
-    ElementTree.ElementTree(suites).write(file, encoding="utf-8", xml_declaration=True)
+    content = ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)
+    try:
+        Path(file).write_bytes(content)
+    except PermissionError:
+        # A report that an earlier job left read-only must not stand for this run.
+        if not os.path.isfile(file):
+            raise
+        os.unlink(file)
+        Path(file).write_bytes(content)
+
+
+class Report:
+    """The XML file of a test command, for the endings in which the command cannot write it.
+
+    It is found before the arguments are checked, as a mistake in them is one such ending. For any other command,
+    and for a test with no XML file, the methods do nothing.
+    """
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        self._file: Path | None = None
+        self.name = os.environ.get("TEST_TARGET", "torch-repro")
+        if argv and argv[0] in TESTS:
+            parser = argparse.ArgumentParser(add_help=False)
+            parser.add_argument("--junit", nargs="?")
+            parser.add_argument("-h", "--help", action="store_true")
+            # What follows a compile test's flags belongs to its program.
+            given = parser.parse_known_args(argv[1:] if argv[0] == "gate" else [])[0]
+            if not given.help and (file := given.junit or os.environ.get(FILE_VARIABLE)):
+                self._file = Path(file).absolute()
+
+    def start(self) -> None:
+        """A killed process writes nothing, so the report is red from the start. A pipe gets only the result."""
+        if self._file and (self._file.is_file() or not self._file.exists()):
+            self.fail(_UNFINISHED)
+
+    def fail(self, reason: str) -> None:
+        # If the file cannot be written, the command says so when it has a result.
+        with contextlib.suppress(OSError):
+            if self._file:
+                write_junit(self._file, self.name, Exit.UNJUDGED, reason)

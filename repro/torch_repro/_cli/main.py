@@ -1,17 +1,21 @@
 """The torch-repro command."""
 
 import argparse
+import contextlib
 import importlib
 import json
 import os
 import pkgutil
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from torch_repro._cli import commands
-from torch_repro._cli.terminal import Outcome, positive_int, progress
+from torch_repro._cli.junit import Report
+from torch_repro._cli.terminal import Outcome, positive_int, progress, shown
 from torch_repro._errors import Exit, ReproError, system_error
 from torch_repro._store import limits
 
@@ -20,26 +24,39 @@ def main(
     argv: Sequence[str] | None = None, execute: Callable[[argparse.Namespace], Outcome] | None = None
 ) -> int:
     """`execute` takes the place of the command's own, which it finds in `args.execute`."""
-    args = _parser().parse_args(argv)
+    report = Report(sys.argv[1:] if argv is None else argv)
+    report.start()
+    try:
+        args = _parser().parse_args(argv)
+    except _BadArguments as error:
+        report.fail(error.reason)
+        raise
+    if "junit" in args:
+        report.name = shown(args.repro)
     if args.limit_scale:
         os.environ[limits.SCALE_VARIABLE] = str(args.limit_scale)
-    outcome = _attempt(lambda: (execute or args.execute)(args))
-    return int(_attempt(lambda: _deliver(outcome, args)).status)
+    outcome = attempt(lambda: (execute or args.execute)(args), report)
+    return int(attempt(lambda: _deliver(outcome, args), report).status)
 
 
-def _attempt(action: Callable[[], Outcome]) -> Outcome:
+def attempt(action: Callable[[], Outcome], report: Report) -> Outcome:
+    """Turns the errors that are not our own bugs into a sentence and a status."""
     try:
         return action()
     except (ReproError, OSError) as error:
         failure = system_error(error) if isinstance(error, OSError) else error
-        return _failure(failure.status, str(failure))
+        return _failure(failure.status, str(failure), report)
     except MemoryError:
-        return _failure(Exit.UNJUDGED, "This machine ran out of memory.")
+        return _failure(Exit.UNJUDGED, "This machine ran out of memory.", report)
     except KeyboardInterrupt:
-        return _failure(128 + signal.SIGINT, "Interrupted.")
+        return _failure(128 + signal.SIGINT, "Interrupted.", report)
+    except Exception as error:
+        report.fail(f"torch-repro itself failed with {error!r}.\n{traceback.format_exc()}")
+        raise
 
 
-def _failure(status: int, message: str) -> Outcome:
+def _failure(status: int, message: str, report: Report) -> Outcome:
+    report.fail(message)
     progress(message)
     return Outcome(status, data={"error": message})
 
@@ -60,8 +77,23 @@ def _deliver(outcome: Outcome, args: argparse.Namespace) -> Outcome:
     return outcome
 
 
+class _BadArguments(SystemExit):
+    def __init__(self, reason: str) -> None:
+        super().__init__(int(Exit.BAD_INPUT))
+        self.reason = reason
+
+
+class _Parser(argparse.ArgumentParser):
+    """Keeps the reason for which it ends the process."""
+
+    def error(self, message: str) -> NoReturn:
+        with contextlib.suppress(SystemExit):
+            super().error(message)
+        raise _BadArguments(f"{self.prog}: {message}")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="torch-repro", description="Capture a torch.compile failure, and shrink it to a few operations."
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")

@@ -1,14 +1,17 @@
 """A program under capture as a test, which allows the failures that it knows."""
 
+import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch_repro._capture.options import Options
 from torch_repro._commands.capture import Captured, capture
+from torch_repro._commands.explain import explaining
 from torch_repro._commands.manifest_edit import update_manifest
 from torch_repro._errors import Exit
+from torch_repro._explain.explanation import Explanation
 from torch_repro._replay.stored import failure_of
 from torch_repro._store.manifest import WRONG_RESULTS
 from torch_repro._store.manifest_yaml import read_manifest
@@ -17,16 +20,21 @@ from torch_repro._store.repro import Repro
 
 @dataclass(frozen=True)
 class Findings:
-    """`allowed` and `returned` are known repros that occurred, with `expect: fail` and `expect: pass`."""
+    """`allowed` and `returned` are known repros that occurred, with `expect: fail` and `expect: pass`.
+
+    `explanation` is there when the test has limits, and `passed_limits` has a sentence for each that was exceeded.
+    """
 
     captured: Captured
     new: list[Repro]
     allowed: list[Path]
     returned: list[Path]
+    explanation: Explanation | None = None
+    passed_limits: Sequence[str] = ()
 
     @property
     def status(self) -> int:
-        if self.new or self.returned:
+        if self.new or self.returned or self.passed_limits:
             return Exit.FAILED
         if unchecked := replace(self.captured.account, repros=[]).status:
             return unchecked
@@ -40,11 +48,24 @@ class Findings:
 
 
 def compile_test(
-    command: Sequence[str], known: Sequence[Path], out: Path, progress: Callable[[str], None]
+    command: Sequence[str],
+    known: Sequence[Path],
+    out: Path,
+    progress: Callable[[str], None],
+    *,
+    environment: Mapping[str, str] = os.environ,
+    max_graph_breaks: int | None = None,
+    max_recompiles: int | None = None,
 ) -> Findings:
     """Leaves only the new repros in `out`."""
     manifests = {path: read_manifest(path) for path in known}
-    captured = capture(command, Options(out=out), progress)
+    has_limits = (max_graph_breaks, max_recompiles) != (None, None)
+    with explaining() as watch:
+        captured = capture(
+            command, Options(out=out), progress, environment, watch.riders if has_limits else ()
+        )
+        explanation = watch.explanation() if has_limits else None
+    passed_limits = explanation.passed_limits(max_graph_breaks, max_recompiles) if explanation else []
     new: list[Repro] = []
     occurred: set[Path] = set()
     for repro in map(Repro.open, captured.account.repros):
@@ -56,4 +77,4 @@ def compile_test(
             # They lead from this test's outputs to its sandbox. Adopting finds them anew.
             new.append(update_manifest(repro, replace(repro.manifest, import_roots=())))
     allowed = sorted(path for path in occurred if manifests[path].expect == "fail")
-    return Findings(captured, new, allowed, sorted(occurred.difference(allowed)))
+    return Findings(captured, new, allowed, sorted(occurred.difference(allowed)), explanation, passed_limits)

@@ -10,7 +10,7 @@ from torch_repro._commands.bazel.client import Client
 from torch_repro._commands.bazel.packages import label_of
 from torch_repro._commands.manifest_edit import update_manifest
 from torch_repro._commands.run import run
-from torch_repro._errors import Exit, ReproError
+from torch_repro._errors import ReproError, system_error
 from torch_repro._replay.verdict import Observation, Verdict
 from torch_repro._store import schema
 from torch_repro._store.repro import MANIFEST, MINIFIED, SOURCE, Repro, find_repros
@@ -49,6 +49,8 @@ def survey(directory: Path) -> tuple[list[Entry], dict[Path, str]]:
             entries.append(Entry(repro, case.op_count, case.tensor_bytes, _minified(repro)))
         except ReproError as error:
             broken[path] = str(error)
+        except OSError as error:
+            broken[path] = str(system_error(error, path))
     return entries, broken
 
 
@@ -68,11 +70,21 @@ def judge_all(
     if not repros:
         return []
     client = Client.around(repros[0].path, bazel_flags)
-    labels = [label_of(repro.path, client.workspace) for repro in repros]
-    targets = {label: "{}:_{}.verdict".format(*label.split(":")) for label in labels if label}
-    results = build(client, list(targets.values()), f"--{client.workspace.rules}:toolchain={toolchain}")
-    missing = Failed(Exit.BAD_INPUT, f"It has no target in the workspace {client.workspace.root}.")
-    return [_read_verdict(results[targets[label]] if label else missing) for label in labels]
+    targets = [_verdict_target(repro, client) for repro in repros]
+    labels = [target for target in targets if isinstance(target, str)]
+    results = build(client, labels, f"--{client.workspace.rules}:toolchain={toolchain}") if labels else {}
+    return [_read_verdict(results[target]) if isinstance(target, str) else target for target in targets]
+
+
+def _verdict_target(repro: Repro, client: Client) -> str | Verdict:
+    """The label of the action that judges it, or else the verdict that says why there is none."""
+    try:
+        label = label_of(repro.path, client.workspace)
+    except ReproError as error:
+        return _unjudged(str(error))
+    if not label:
+        return _unjudged(f"It has no target in the workspace {client.workspace.root}.")
+    return "{}:_{}.verdict".format(*label.split(":"))
 
 
 def _judge_here(repro: Repro, progress: Callable[[str], None]) -> Verdict:
@@ -81,6 +93,8 @@ def _judge_here(repro: Repro, progress: Callable[[str], None]) -> Verdict:
         return run(repro)
     except ReproError as error:
         return _unjudged(str(error))
+    except OSError as error:
+        return _unjudged(str(system_error(error, repro.path)))
 
 
 def _read_verdict(result: Built | Failed) -> Verdict:
@@ -111,5 +125,11 @@ def move(repro: Repro, verdict: Verdict) -> bool:
             summary=failure.summary,
             suspects=failure.suspects,
         )
-    rewrite_targets(update_manifest(repro, manifest))
+    # A build file that cannot be read stops the move before the manifest has changed.
+    rewrite_targets(replace(repro, manifest=manifest))
+    try:
+        update_manifest(repro, manifest)
+    except (ReproError, OSError):
+        rewrite_targets(repro)
+        raise
     return True

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 from torch_repro._cli.commands.capture import account_data, command_of
-from torch_repro._cli.junit import write_junit
+from torch_repro._cli.commands.explain import add_limits, break_and_recompile_lines
+from torch_repro._cli.junit import FILE_VARIABLE, write_junit
 from torch_repro._cli.terminal import Outcome, count, progress
 from torch_repro._commands.compile_test import Findings, compile_test
 from torch_repro._errors import ReproError
@@ -17,6 +18,7 @@ HELP = None
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--known", type=Path, action="append", default=[], metavar="MANIFEST")
+    add_limits(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER)
 
 
@@ -27,10 +29,21 @@ def execute(args: argparse.Namespace) -> Outcome:
     out = Path(os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR", ""), "repros")
     if out.exists() and any(find_repros(out)):
         raise ReproError(f"{out} holds repros already, and this test removes those that it knows.")
-    findings = compile_test(command, args.known, out, progress)
+    # A program that is itself a test would write its own green report to our file.
+    environment = {name: value for name, value in os.environ.items() if name != FILE_VARIABLE}
+    findings = compile_test(
+        command,
+        args.known,
+        out,
+        progress,
+        environment=environment,
+        max_graph_breaks=args.max_graph_breaks,
+        max_recompiles=args.max_recompiles,
+    )
     text = "\n".join(_describe(findings, label))
     write_junit(None, label, findings.status, text)
-    return Outcome(findings.status, text, account_data(findings.captured.account))
+    data = account_data(findings.captured.account) | {"passed_limits": list(findings.passed_limits)}
+    return Outcome(findings.status, text, data)
 
 
 def _describe(findings: Findings, label: str) -> list[str]:
@@ -40,6 +53,8 @@ def _describe(findings: Findings, label: str) -> list[str]:
         lines.append("The test's outputs hold the repro. To bring it into the tree as a known failure:")
         lines.append(f"  bazel run @rules_repro//repro:adopt -- {label}")
     lines += [f"A fixed bug has come back: {path.parent}" for path in findings.returned]
+    if findings.explanation and findings.passed_limits:
+        lines += [*findings.passed_limits, *break_and_recompile_lines(findings.explanation)]
     lines += [f"Skipped: {skip}" for skip in account.skipped]
     if not account.graphs:
         lines.append("No graph was compiled, so nothing was checked.")

@@ -44,18 +44,24 @@ def describe(explanation: Explanation, *, verbose: bool = False) -> str:
         return "Nothing was compiled."
     several = len({graph.process for graph in explanation.graphs}) > 1
     lines = [line for graph in explanation.graphs for line in _graph_lines(graph, several, verbose)]
-    for item in explanation.graph_breaks:
-        lines.append(f"Graph break at {item.source} in {item.function}: {item.reason}")
-        lines += [f"  {item.explanation}"] if item.explanation else []
-    for again in explanation.recompiles:
-        caller = f", called from {again.called_from}" if again.called_from else ""
-        lines += [f"Recompile {again.id} of {again.function} at {again.source}{caller}", f"  {again.reason}"]
+    lines += break_and_recompile_lines(explanation)
     totals = [
         count(len(explanation.graphs), "graph"),
         count(len(explanation.graph_breaks), "graph break"),
         count(len(explanation.recompiles), "recompile"),
     ]
     return "\n".join([*lines, f"{', '.join(totals)}; {explanation.compile_seconds:.1f} s of compiling."])
+
+
+def break_and_recompile_lines(explanation: Explanation) -> list[str]:
+    lines = []
+    for item in explanation.graph_breaks:
+        lines.append(f"Graph break at {item.source} in {item.function}: {item.reason}")
+        lines += [f"  {item.explanation}"] if item.explanation else []
+    for again in explanation.recompiles:
+        caller = f", called from {again.called_from}" if again.called_from else ""
+        lines += [f"Recompile {again.id} of {again.function} at {again.source}{caller}", f"  {again.reason}"]
+    return lines
 
 
 def _graph_lines(graph: Graph, several: bool, verbose: bool) -> list[str]:

@@ -6,7 +6,9 @@ from typing import Any
 
 from torch_repro._cli.terminal import Outcome, count, progress, shown
 from torch_repro._commands.status import INSTALLED, Entry, change_of, judge_all, move, survey
-from torch_repro._errors import Exit, ReproError
+from torch_repro._errors import Exit, ReproError, system_error
+from torch_repro._replay.verdict import Verdict
+from torch_repro._store.repro import Repro
 
 HELP = "list the repros below a directory, or run them all against a toolchain"
 
@@ -50,14 +52,22 @@ def execute(args: argparse.Namespace) -> Outcome:
         for row, repro, verdict in zip(rows, repros, verdicts, strict=True):
             detail = "" if verdict.value == "reproduced" else verdict.detail
             row |= {"verdict": verdict.value, "change": change_of(repro, verdict), "detail": detail}
-            row["updated"] = args.update and move(repro, verdict)
+            row |= _update(repro, verdict) if args.update else {"updated": False}
     rows += [{"path": shown(path), "error": error} for path, error in broken.items()]
     if not rows:
         return Outcome(Exit.OK, f"There is no repro below {args.directory}.", {"repros": []})
     unjudged = any(row.get("change") == "unjudged" for row in rows)
-    status = Exit.UNJUDGED if unjudged else Exit.BAD_INPUT if broken else Exit.OK
+    status = Exit.UNJUDGED if unjudged else Exit.BAD_INPUT if any("error" in row for row in rows) else Exit.OK
     table = (_markdown if args.markdown else _aligned)(_cells(rows))
     return Outcome(status, f"{table}\n\n{_totals(rows, args)}", {"repros": rows})
+
+
+def _update(repro: Repro, verdict: Verdict) -> Row:
+    try:
+        return {"updated": move(repro, verdict)}
+    except (ReproError, OSError) as error:
+        failure = system_error(error, repro.path) if isinstance(error, OSError) else error
+        return {"updated": False, "error": str(failure)}
 
 
 def _row(entry: Entry) -> Row:

@@ -21,7 +21,14 @@ def label_of(directory: Path, workspace: Workspace) -> str | None:
 
 
 def repros_below(directory: Path, workspace: Workspace) -> Iterator[Path]:
-    return (path for path in find_repros(directory) if label_of(path, workspace))
+    """One whose build file cannot be read is among them, so that the caller can report it and go on."""
+    for path in find_repros(directory):
+        try:
+            has_target = bool(label_of(path, workspace))
+        except ReproError:
+            has_target = True
+        if has_target:
+            yield path
 
 
 def package_of(label: str, workspace: Workspace) -> Path:
