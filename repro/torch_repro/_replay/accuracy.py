@@ -222,7 +222,7 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _where_defined(value: Any, one: Any, other: Any) -> Any:
-    """Takes `one`'s elements where two fillings of uninitialized memory give different ones."""
+    """Takes `one`'s elements where two runs that are both right give different ones."""
     if not all(isinstance(item, torch.Tensor) for item in (value, one, other)):
         return value
     alike = (value.shape, value.dtype, value.device) == (one.shape, one.dtype, one.device)

@@ -1,5 +1,6 @@
 """Other eager runs of a case, which tell rounding from a wrong result. Each is made when first asked for."""
 
+import contextlib
 import functools
 import zlib
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer, dotted_names
 from torch_repro._case.graph import Function, Node, Ref, Var
 from torch_repro._case.load import Loaded, Transform
+from torch_repro._compat import collisions
 from torch_repro._replay import machine, state
 from torch_repro._replay.accuracy import compare, identical
 from torch_repro._replay.effects import Effect, Effects, run_eager
@@ -49,14 +51,22 @@ class References:
 
     @functools.cached_property
     def fillings(self) -> list[Effects]:
-        """With two values in uninitialized memory. Where they differ, any result is right."""
-        case = self._loaded.case
-        if not any(node.op in UNINITIALIZED for function in case.functions for node in function.nodes):
+        """Two runs that differ where torch defines no result: in uninitialized memory, and in elements that an
+        indexed write gives several values. Wherever that shows, any result is right.
+        """
+        ops = {node.op for function in self._loaded.case.functions for node in function.nodes}
+        uninitialized, winners = not ops.isdisjoint(UNINITIALIZED), collisions.OtherWinners()
+        indexed = any(op.rstrip("_") in collisions.INDEXED_WRITES for op in ops)
+        if not (uninitialized or indexed):
             return []
-        return [self._run(self._with_filling(value)) for value in (0, 1)]
+        with winners if indexed else contextlib.nullcontext():
+            other = self._run(self._with_filling(1))
+        return [self._run(self._with_filling(0)), other] if uninitialized or winners.collided else []
 
     def wavers(self, key: Effect, gap: float) -> bool:
         """Whether eager's own runs differ by something like `gap`, in float64 too, where rounding would not."""
+        if len(values := [run[key] for run in self.fillings if key in run]) == 2 and not identical(*values):
+            return False
         first, second = (self.exact, self._exact_again) if self.exact else (self.eager, self._eager_again)
         difference = key in first and key in second and compare(second[key], first[key])
         return bool(difference and difference.gap >= gap * _WAVERING_SHARE)
