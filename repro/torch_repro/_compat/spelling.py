@@ -1,4 +1,4 @@
-"""How a generated script spells torch's private API. This module imports no torch."""
+"""How a graph or a generated script spells torch's private API. This module imports no torch."""
 
 CONFIG_MODULES = {
     "dynamo": "torch._dynamo.config",
@@ -10,7 +10,33 @@ CONFIG_MODULES = {
 _FAKE_GROUP = "torch.testing._internal.distributed.fake_pg"
 
 # What `import torch` does not import.
-LAZY_MODULES = (*CONFIG_MODULES.values(), "torch._inductor.compile_fx", _FAKE_GROUP)
+LAZY_MODULES = (*CONFIG_MODULES.values(), "torch._inductor.compile_fx", "torch.utils.checkpoint", _FAKE_GROUP)
+
+# How Dynamo's graphs name higher-order operators, and what it writes around them.
+HIGHER_ORDER = "torch.ops.higher_order."
+CHECKPOINTS = ("tag_activation_checkpoint", "wrap_activation_checkpoint")
+LOOPS = ("while_loop", "scan", "associative_scan", "map_impl")
+AUTOGRAD_FUNCTION = "autograd_function_apply"
+SET_GRAD_ENABLED = "torch._C._set_grad_enabled"
+VMAP_CALLS = ("torch._functorch.", "torch._C._functorch.")
+# It has no public name yet.
+SCAN = "torch._higher_order_ops.scan"
+
+# The keywords of an `autograd.Function`'s call. The first lists saved values by position, and the others outputs.
+SAVED_FOR_BACKWARD = "saved_for_backward_idx"
+OUTPUT_MARKS = {"dirty_idx": "mark_dirty", "non_differentiable_idx": "mark_non_differentiable"}
+
+# The block size of the mask that `flex_attention` makes when it is given none.
+UNMASKED_BLOCK = 1 << 30
+# The kernel options that `flex_attention` fills in, and those that it refuses to be given.
+ATTENTION_DEFAULTS = {
+    "BACKEND": "AUTO",
+    "PRESCALE_QK": False,
+    "ROWS_GUARANTEED_SAFE": False,
+    "BLOCKS_ARE_CONTIGUOUS": False,
+    "WRITE_DQ": True,
+}
+ATTENTION_OWN_OPTIONS = ("OUTPUT_LOGSUMEXP", "OUTPUT_MAX")
 
 DATA_DEPENDENT_OPS = ("item", "tolist", "nonzero", "masked_select", "unique", "repeat_interleave")
 DATA_DEPENDENT_SIZES = {
@@ -40,6 +66,12 @@ def ahead_of_time(*arguments):
 UNLESS_DISABLED = """\
 disabled = torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1"
 compiled = f if disabled else ahead_of_time"""
+
+# Eager calls of these operators go through Dynamo, and some fail when TORCH_COMPILE_DISABLE switches it off.
+TRACED_IN_EAGER = ("cond", "flex_attention", "scan", "while_loop")
+EAGER_WITH_DYNAMO = """\
+if torch._dynamo.config.disable:  # Dynamo traces this operator even in eager.
+    torch._dynamo.config.disable, compiled = False, f"""
 
 
 def setting_path(name: str) -> str:

@@ -10,6 +10,7 @@ from torch_repro._case.cut import without_positions
 from torch_repro._case.edit import bypassed, without_dead_nodes, without_unused
 from torch_repro._case.graph import Function, Node, Var, variables
 from torch_repro._case.trace import Held, Plain
+from torch_repro._reduce.higher_order import operator_of
 from torch_repro._reduce.passes.proposal import Edit, Proposal, View, chunks, in_chunks, propose
 
 
@@ -46,9 +47,12 @@ def drop_outputs(view: View) -> Iterator[Proposal]:
 
 
 def shorten_lists(view: View) -> Iterator[Proposal]:
-    """For `cat`, `stack` and the `_foreach_` operations, whose lists go in step."""
+    """For `cat`, `stack` and the `_foreach_` operations, whose lists go in step.
+
+    A higher-order operator's lists must match its bodies, and a shorter one gives an error that is no bug.
+    """
     graph = view.case.graph
-    for node in graph.nodes:
+    for node in (node for node in graph.nodes if not operator_of(node)):
         lists = [
             item
             for item in node.args

@@ -1,33 +1,56 @@
 """Passes over the bodies of higher-order operators."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from torch_repro._case import syntax
 from torch_repro._case.case import Case, picked_from
-from torch_repro._case.edit import Namer, bypassed, without_dead_nodes, without_unused
-from torch_repro._case.graph import Function, Node, Var, leaves, substitution
-from torch_repro._reduce.passes.proposal import Proposal, View, propose
+from torch_repro._case.cut import without_positions
+from torch_repro._case.edit import SUBGRAPH_PREFIX, Namer, bypassed, without_dead_nodes, without_unused
+from torch_repro._case.graph import Function, Node, Ref, Var, leaves, substitution
+from torch_repro._case.inputs import Full, Tensor
+from torch_repro._compat import spelling
+from torch_repro._reduce import signatures
+from torch_repro._reduce.higher_order import (
+    Attention,
+    AutogradFunction,
+    bodies_of,
+    is_list,
+    whole_operands,
+    without_grad_switches,
+)
+from torch_repro._reduce.passes.proposal import Edit, Proposal, View, in_chunks, propose
+
+_IN_PLACE = tuple(target.replace(".", ".i").rstrip("_") for target in syntax.BINARY)
 
 
 def inline_subgraphs(view: View) -> Iterator[Proposal]:
-    """Puts a body in the place of its operator. Operators order their operands differently, so both ends are tried."""
+    """Puts a body in the place of its operator."""
     case = view.case
     for function in case.functions:
         for node in function.nodes:
-            given = [
-                leaf
-                for leaf in leaves(node.args)
-                if isinstance(leaf, Var) and leaf.name not in case.subgraphs
-            ]
-            for body in (case.subgraphs[name] for name in node.operands if name in case.subgraphs):
-                count = len(body.params)
-                for start in dict.fromkeys((len(given) - count, 0) if count <= len(given) else ()):
-                    for depth in (0, 1):
-                        inlined = _inlined(case, function, node, body, given[start : start + count], depth)
-                        yield propose(
-                            (node.name, body.name, start, depth), without_unused(case.with_function(inlined))
-                        )
+            for way, (body, arguments) in enumerate(_ways_to_inline(case, node)):
+                inlined = _inlined(case, function, node, body, arguments)
+                yield propose((node.name, way), without_unused(case.with_function(inlined)))
+
+
+def drop_subgraph_results(view: View) -> Iterator[Proposal]:
+    """Results that no caller reads go, with the operations that only feed them."""
+    return _in_chunks(view.case, signatures.spare_results(view.case))
+
+
+def drop_subgraph_arguments(view: View) -> Iterator[Proposal]:
+    """Parameters that no body reads go, with their operands at each call."""
+    return _in_chunks(view.case, signatures.spare_parameters(view.case))
+
+
+def drop_block_masks(view: View) -> Iterator[Proposal]:
+    """Gives `flex_attention` the mask that stands for none. Dynamo builds even that with some 30 operations."""
+    case = view.case
+    calls = [node.name for node in case.graph.nodes if Attention.of(case, node)]
+    return _in_chunks(case, {name: functools.partial(_unmasked, name) for name in calls})
 
 
 def shrink_subgraphs(view: View) -> Iterator[Proposal]:
@@ -42,26 +65,80 @@ def shrink_subgraphs(view: View) -> Iterator[Proposal]:
                 yield propose((body.name, node.name, name), without_unused(case.with_function(shorter)))
 
 
-def _inlined(
-    case: Case, caller: Function, call: Node, body: Function, arguments: list[Var], depth: int
-) -> Function:
-    """`depth` 1 is for a body that returns more than its operator does, as an `autograd.Function`'s forward."""
+def _in_chunks(case: Case, edits: dict[Hashable, Edit]) -> Iterator[Proposal]:
+    for proposal in in_chunks(case, edits):
+        yield replace(proposal, case=without_positions(proposal.case))
+
+
+def _ways_to_inline(case: Case, call: Node) -> Iterator[tuple[Function, Sequence[Any]]]:
+    """Bodies that return what the call does, each with its arguments."""
+    bodies = bodies_of(case, call)
+    if not bodies or Attention.of(case, call):
+        return
+    if function := AutogradFunction.of(case, call):
+        forward = replace(without_grad_switches(function.forward), result=function.outputs)
+        yield without_dead_nodes(forward, set(function.forward.used) - _writers(forward)), call.args[2:]
+    elif operands := whole_operands(case, call):
+        yield from ((body, operands.given(call)) for body in bodies)
+    else:
+        # The layout is not known, so the operands at both ends are tried, and the first result too.
+        given = [
+            leaf for leaf in leaves(call.args) if isinstance(leaf, Var) and leaf.name not in case.subgraphs
+        ]
+        for body in bodies:
+            count = len(body.params)
+            for start in dict.fromkeys((len(given) - count, 0) if count <= len(given) else ()):
+                yield body, given[start : start + count]
+                if is_list(body.result) and body.result:
+                    yield replace(body, result=body.result[0]), given[start : start + count]
+
+
+def _inlined(case: Case, caller: Function, call: Node, body: Function, arguments: Sequence[Any]) -> Function:
     namer = Namer.beside(case)
     names = {node.name: namer(node.op) for node in body.nodes}
     values: dict[str, Any] = dict(zip(body.params, arguments, strict=True))
     body = body.map(substitution(values | {old: Var(new) for old, new in names.items()}))
-    result = (
-        body.result[0] if depth and isinstance(body.result, tuple | list) and body.result else body.result
-    )
     position = caller.nodes.index(call)
     nodes = (
         *caller.nodes[:position],
         *(replace(n, name=names[n.name]) for n in body.nodes),
         *caller.nodes[position:],
     )
-    replacements = {call.name: result}
+    replacements = {call.name: body.result}
     for node in caller.nodes:
         whole = replacements.get(picked_from(node) or "")
         if isinstance(whole, tuple | list) and -len(whole) <= node.args[1] < len(whole):
             replacements[node.name] = whole[node.args[1]]
-    return bypassed(replace(caller, nodes=nodes), replacements)
+    whole_body = replace(caller, nodes=nodes)
+    # What was computed only for the operator, such as its predicate, goes with it.
+    spare = {*caller.used, *body.used} - _writers(whole_body)
+    return without_dead_nodes(bypassed(whole_body, replacements), spare)
+
+
+def _writers(function: Function) -> set[str]:
+    """Nodes that may matter though nothing reads their results."""
+    return {node.name for node in function.nodes if node.op.endswith("_") or node.target in _IN_PLACE}
+
+
+def _unmasked(name: str, case: Case) -> Case:
+    call = next((node for node in case.graph.nodes if node.name == name), None)
+    if not (attention := call and Attention.of(case, call)):
+        return case
+    namer = Namer.beside(case)
+    counts, indices, mask_mod = namer("num_blocks"), namer("indices"), namer(f"{SUBGRAPH_PREFIX}no_mask")
+    params = tuple(map(namer, ("batch", "head", "query_index", "key_index")))
+    true = Node(namer("new_ones"), ".new_ones", (Var(params[0]), ()), {"dtype": Ref("torch.bool")})
+    # One block holds everything, so the keys' side and the queries' side are alike.
+    side = (Var(counts), Var(indices), None, None)
+    rest = [None] * (len(attention.mask) - 13)
+    mask = (1, 1, *side, *side, *rest, spelling.UNMASKED_BLOCK, spelling.UNMASKED_BLOCK, Var(mask_mod))
+    graph = attention.with_mask(case.graph, mask, ())
+    tensors = {
+        counts: Tensor(Full(1), (1, 1, 1), "int32", device=case.device),
+        indices: Tensor(Full(0), (1, 1, 1, 1), "int32", device=case.device),
+    }
+    return (
+        case.with_inputs(tensors)
+        .with_function(Function(mask_mod, params, (true,), Var(true.name)))
+        .with_function(replace(graph, params=(*graph.params, counts, indices)))
+    )
