@@ -1,5 +1,6 @@
-"""From a program to a script, with real Inductor."""
+"""From a program to a script, with real Inductor or a small faulty backend."""
 
+import contextlib
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,18 @@ import pytest
 from capture.programs import encoder
 from support import bugs
 from support.cases import case_of
-from support.commands import capture, python, torch_repro
+from support.commands import TESTS, capture, python, torch_repro
 from support.written import contents, filed
+from torch_repro._commands.minify import Options, minify
+from torch_repro._reduce.standalone import checks
+from torch_repro._replay import stored
+from torch_repro._replay.filing import file_repro, manifest_for
+from torch_repro._replay.launch import Launch
+from torch_repro._replay.subject import Plan
+from torch_repro._replay.verdict import Failure
+from torch_repro._replay.workers import Workers
+from torch_repro._store.blobs import Blobs
+from torch_repro._store.manifest import Signature, Toolchain
 from torch_repro._store.repro import Repro
 
 KINDS = [
@@ -54,6 +65,75 @@ def graph(bias, a, b, x):
 def inputs(make):
     return [make.randn((4, 6)), make.randn((4, 5), seed=1), make.randn((5, 6), seed=2), make.randn((4, 6), seed=3)]
 """
+
+AROUND_RELU = """
+import support.custom_ops
+
+def graph(x):
+    neg = x.neg()
+    relu = neg.relu()
+    return (relu,)
+
+def inputs(make):
+    return [make.full((), -999.0)]
+"""
+
+# The summary has only the last part of the path, and nothing shows that it was one.
+REFUSING = """
+def refusing(graph, examples):
+    if any(node.target == "relu" for node in graph.graph.nodes):
+        raise LookupError("pas de noyau écrit dans " + "/".join(["", "opt", "kernels", "table"]))
+    return graph.forward
+"""
+
+
+@pytest.fixture(scope="module")
+def workers():
+    """Backends in Python need no warm compiler."""
+    with Workers(Launch.importing_from([TESTS], ""), "fork", 1, "cold") as started:
+        yield started
+
+
+@pytest.fixture
+def minified(tmp_path, workers, monkeypatch):
+    """Minifies a graph with a relu, and checks what the results of all kinds have in common."""
+    monkeypatch.setattr(stored, "fresh_workers", lambda repro: contextlib.nullcontext(workers))
+
+    def run(backend, failure, prelude="", timeout=None):
+        case = case_of(prelude + AROUND_RELU, backend={"python": backend})
+        manifest = manifest_for(case, failure, Plan(), Toolchain("0"), timeout)
+        repro = Repro.open(file_repro(tmp_path, case, manifest, Blobs((tmp_path / ".blobs",))))
+        result = minify(repro, Options(workers=workers), lambda line: None)
+        assert [node.op for node in result.case.graph.nodes] == ["relu"]
+        assert (result.repro.manifest.kind, result.repro.manifest.signature) == (
+            failure.kind,
+            failure.signature,
+        )
+        assert (result.record.complete, result.record.standalone) == (True, True)
+        assert "exits with 10 while the bug is there" in (result.repro.path / "report.md").read_text()
+        return result.repro.path / "standalone.py"
+
+    return run
+
+
+def test_a_crash_is_minified(minified):
+    script = minified("support.custom_ops.aborting", Failure("crash", Signature("run", signal="SIGABRT")))
+    done = python(script)
+    assert (done.status, done.stdout) == (10, "The compiled function died of SIGABRT.\n")
+
+
+def test_a_compile_error_is_minified_and_its_script_looks_for_words_that_it_has(minified):
+    signature = Signature("compile", "LookupError", "pas de noyau écrit dans table", ("refusing",))
+    script = minified("refusing", Failure("compile_error", signature), REFUSING)
+    assert '10 if "pas de noyau écrit dans" in' in script.read_text(encoding="utf-8")
+    assert python(script).status == 10
+
+
+def test_a_hang_is_minified(minified, monkeypatch):
+    # This backend compiles at once, so its script need not allow for Inductor.
+    monkeypatch.setattr(checks, "_COMPILE_SECONDS", 1)
+    script = minified("support.custom_ops.hanging", Failure("hang", Signature("run")), timeout=2)
+    assert "child.join(3)" in script.read_text()
 
 
 @pytest.mark.parametrize(("planted", "kind"), KINDS)

@@ -1,5 +1,6 @@
 """Confirms a reduced case in a fresh process, and writes it with its script and report."""
 
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -8,15 +9,15 @@ from pathlib import Path
 from torch_repro._case.case import Case
 from torch_repro._case.trace import Trace
 from torch_repro._compat import switches
-from torch_repro._errors import Exit
-from torch_repro._reduce.oracle import WorkerOracle
+from torch_repro._errors import CannotJudge
+from torch_repro._reduce.oracle import TRIES_WHEN_BROKEN, WorkerOracle
 from torch_repro._reduce.report import report_text
-from torch_repro._reduce.standalone import scripts_for
+from torch_repro._reduce.standalone import ScriptTrials, scripts_for
 from torch_repro._replay import judge
 from torch_repro._replay.filing import write_repro
 from torch_repro._replay.subject import Plan, Subject
 from torch_repro._replay.verdict import Failure, Verdict
-from torch_repro._replay.workers import Job, Pending, Workers
+from torch_repro._replay.workers import Workers
 from torch_repro._store.manifest import WRONG_RESULTS, Manifest
 from torch_repro._store.repro import REPORT, STANDALONE, STORAGES
 
@@ -38,49 +39,55 @@ class Finisher:
         """Writes nothing unless the verdict is `reproduced`. `manifest` learns whether the script shows it too."""
         oracle = self.oracle
         plan = replace(oracle.plan, accuracy=expected.kind in WRONG_RESULTS, compiles=False, builds=True)
-        subject = Subject.of(case, oracle.blobs)
-        pending = judge.submit(self.fresh, subject, replace(plan, locate=True), oracle.timeouts, alone=True)
+        subject, confirming = Subject.of(case, oracle.blobs), replace(plan, locate=True)
+        pending = judge.submit(self.fresh, subject, confirming, oracle.timeouts, alone=True)
         with ThreadPoolExecutor(1) as beside:
             # Meanwhile the script is written, from what a warm worker sees.
             ablation = beside.submit(self._backends, case, expected, plan)
-            warm = judge.judge(oracle.workers, subject, expected, oracle.plan, oracle.timeouts, self.attempts)
-            script, works = "", False
+            warm = self._judge(subject, expected, oracle.plan)
+            tried = None
             if warm.value == "reproduced" and warm.failure:
-                script, works = self._script(directory, case, warm.failure, manifest(warm, False))
+                tried = self._script(directory, case, warm.failure, manifest(warm, False))
         verdict = Verdict.of(judge.observation_of(pending.result()), expected)
         if verdict.value == "passed" and self.attempts > 1:
-            verdict = judge.judge(self.fresh, subject, expected, plan, oracle.timeouts, self.attempts)
+            verdict = judge.judge(self.fresh, subject, expected, confirming, oracle.timeouts, self.attempts)
         if verdict.value == "reproduced" and verdict.failure:
-            script = script or next(scripts_for(case, Trace(), verdict.failure, manifest(verdict, False)))
+            # A failure that only a fresh process has still gets its script tried.
+            script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))
+            script, backends = script if works else _UNVERIFIED + script, ablation.result()
             written = write_repro(directory, case, manifest(verdict, works), oracle.blobs).manifest
-            (directory / STANDALONE).write_text(script if works else _UNVERIFIED + script, encoding="utf-8")
-            report = report_text(case, written, verdict.failure, script, ablation.result())
-            (directory / REPORT).write_text(report, encoding="utf-8")
+            (directory / STANDALONE).write_text(script, encoding="utf-8")
+            report = report_text(case, written, verdict.failure, script, backends)
+            (directory / REPORT).write_text(report, encoding="utf-8", errors="backslashreplace")
         return verdict
 
     def _script(self, directory: Path, case: Case, failure: Failure, manifest: Manifest) -> tuple[str, bool]:
-        """The first script that fails in a fresh process and passes with compiling off, and whether one does."""
-        trials = directory.with_name(f"{directory.name}.scripts")
-        trials.mkdir(parents=True, exist_ok=True)
+        """The plainest script that shows the failure, and whether there is one."""
+        place = directory.with_name(f"{directory.name}.scripts")
+        place.mkdir(parents=True, exist_ok=True)
         for digest in case.blobs:
-            self.oracle.blobs.copy(digest, trials / STORAGES)
-        scripts = list(scripts_for(case, self.oracle.trace(case) or Trace(), failure, manifest))
-        for text in scripts:
-            (path := trials / STANDALONE).write_text(text, encoding="utf-8")
-            on, off = _run(self.fresh, path, True), _run(self.oracle.workers, path, False)
-            # Eager may be as unsteady as the compiled code.
-            passing = (Exit.OK, Exit.FAILED) if failure.kind == "nondeterminism" else (Exit.OK,)
-            if (off.result() in passing) & (on.result() == Exit.FAILED):
-                return text, True
-        return scripts[0], False
+            self.oracle.blobs.copy(digest, place / STORAGES)
+        scripts = functools.partial(scripts_for, case, self.oracle.trace(case) or Trace(), failure, manifest)
+        trials = ScriptTrials(place / STANDALONE, self.fresh, self.oracle.workers)
+        return trials.first_that_shows(failure, scripts)
+
+    def _judge(self, subject: Subject, expected: Failure, plan: Plan) -> Verdict:
+        """A warm worker's verdict. What the machine spoiled is not written down, as another run would differ."""
+        oracle = self.oracle
+        for _ in range(TRIES_WHEN_BROKEN):
+            verdict = judge.judge(oracle.workers, subject, expected, plan, oracle.timeouts, self.attempts)
+            if verdict.observation.outcome != "broken":
+                return verdict
+        raise CannotJudge(verdict.detail)
 
     def _backends(self, case: Case, expected: Failure, plan: Plan) -> dict[str, str]:
-        oracle, backend = self.oracle, case.state.backend
+        backend = case.state.backend
         found: dict[str, str] = {}
         for name, subject in self._with_simpler_backends(case):
-            found[name] = judge.judge(
-                oracle.workers, subject, expected, plan, oracle.timeouts, self.attempts
-            ).value
+            verdict = self._judge(subject, expected, plan)
+            # These replays do not locate a wrong result, so they cannot tell that it is another one.
+            is_wrong = verdict.failure and verdict.failure.kind == expected.kind in WRONG_RESULTS
+            found[name] = "reproduced" if is_wrong else verdict.value
         return found | {backend["python"] if isinstance(backend, dict) else backend: "reproduced"}
 
     def _with_simpler_backends(self, case: Case) -> Iterator[tuple[str, Subject]]:
@@ -89,13 +96,3 @@ class Finisher:
                 backend=name, backend_context=False, mode=None, options={}, aten={}
             )
             yield name, Subject.of(simpler, self.oracle.blobs)
-
-
-def _run(workers: Workers, script: Path, compiling: bool) -> Pending:
-    job = Job(
-        "torch_repro._replay.scripts:run_script",
-        (str(script), compiling),
-        code=object(),
-        spoiling=lambda _: True,
-    )
-    return workers.submit(job)

@@ -1,15 +1,19 @@
 """The end of a script: it runs `compiled`, and exits 10 while the failure is there."""
 
+import itertools
 import math
 import re
 
 from torch_repro._case.case import Case
 from torch_repro._case.printer import string
+from torch_repro._replay import messages
 from torch_repro._replay.verdict import Failure
 
 # Beside the hang's own timeout, the script has to compile.
 _COMPILE_SECONDS = 30
 _NONDETERMINISM_RUNS = 10
+# The lengths of a text that tells one error from another, and still fits on its line.
+_SHORTEST_NEEDLE, _LONGEST_NEEDLE = 12, 40
 
 _COMPARISON = """\
 expected, actual = {first}, run(compiled)
@@ -47,8 +51,8 @@ if child.is_alive():
 sys.exit(11 if child.exitcode else 0)"""
 
 
-def check_text(case: Case, failure: Failure, timeout: float | None, *, exact: bool) -> str:
-    """`exact` makes the comparison as tight as the error is small."""
+def check_text(case: Case, failure: Failure, timeout: float | None, printed: str, *, exact: bool) -> str:
+    """`exact` makes the comparison as tight as the error is small. `printed` is as for `scripts_for`."""
     match failure.kind:
         case "accuracy":
             tolerance = _tolerance(case, failure.gap, exact)
@@ -68,7 +72,7 @@ def check_text(case: Case, failure: Failure, timeout: float | None, *, exact: bo
         case "hang":
             seconds = math.ceil(timeout or 0) + _COMPILE_SECONDS
             return _CHILD.format(target="lambda: run(compiled)") + _HANG.format(seconds=seconds)
-    return _ERROR.format(needle=string(_needle(failure)))
+    return _ERROR.format(needle=string(_needle(failure, printed)))
 
 
 def _tolerance(case: Case, gap: float, exact: bool) -> str:
@@ -80,11 +84,28 @@ def _tolerance(case: Case, gap: float, exact: bool) -> str:
     return f"rtol={relative}, atol=1e{absolute}" + (", equal_nan=True" if exact or not gap else "")
 
 
-def _needle(failure: Failure) -> str:
-    """The part of the message that has no name or number, or else the function that raised."""
+def is_same_error(failure: Failure, printed: str) -> bool:
+    """Whether a traceback shows the failure, once its paths and addresses are shortened as the summary's were."""
+    return _needle(failure, "") in messages.without_paths(printed)
+
+
+def _needle(failure: Failure, printed: str) -> str:
+    """The part of the message that has no name or number, or else the function that raised.
+
+    A summary has its paths shortened, and does not tell where. So only words that `printed` has too are taken.
+    """
     message = failure.summary.partition(": ")[2]
-    longest = max(re.split(r"\S*[\d/'\"\\\[\](){}]\S*", message), key=len).strip(" :;,.")
-    if len(longest) >= 12:
-        return longest[:40].rpartition(" ")[0] if len(longest) > 40 and " " in longest[:40] else longest
+    parts = re.split(r"\S*[\d/'\"\\\[\](){}]\S*", message)
+    if printed:
+        parts = [run for part in parts for run in _runs_of_words(part) if run in printed]
+    longest = max(parts, key=len, default="").strip(" :;,.")
+    if len(longest) >= _SHORTEST_NEEDLE:
+        start = longest[:_LONGEST_NEEDLE]
+        return start.rpartition(" ")[0] if start != longest and " " in start else longest
     frames = failure.signature.frames
     return failure.signature.type if message or not frames else f"in {frames[0].rpartition(':')[2]}"
+
+
+def _runs_of_words(text: str) -> list[str]:
+    words = text.split(" ")
+    return [" ".join(words[start:end]) for start, end in itertools.combinations(range(len(words) + 1), 2)]

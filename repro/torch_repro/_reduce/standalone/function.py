@@ -1,5 +1,7 @@
 """The graph as a short function."""
 
+from collections.abc import Sequence
+
 from torch_repro._case import syntax
 from torch_repro._case.graph import Function, Node, Ref, Var, leaves, map_leaves, substitution
 from torch_repro._case.printer import expression, print_call
@@ -7,14 +9,17 @@ from torch_repro._case.printer import expression, print_call
 _WIDTH = 72
 
 
-def function_text(function: Function) -> str:
-    """A result that only the next line reads is written in its place, which keeps the order of effects."""
+def function_text(function: Function, opening: Sequence[str] = ()) -> str:
+    """A result that only the next line reads is written in its place, which keeps the order of effects.
+
+    `opening` has the statements that come before the function's own.
+    """
     reads = [
         leaf.name
         for leaf in leaves([[(n.args, n.kwargs) for n in function.nodes], function.result])
         if isinstance(leaf, Var)
     ]
-    lines, waiting = list[str](), list[Node]()
+    lines, waiting = list(opening), list[Node]()
 
     def absorb(node: Node) -> Node:
         while waiting and reads.count(waiting[-1].name) == 1 and waiting[-1].name in node.operands:
@@ -31,7 +36,7 @@ def function_text(function: Function) -> str:
     def flush() -> None:
         for node in waiting:
             assigned = node.name in reads
-            lines.append(f"{node.name} = " * assigned + print_call(node, as_statement=not assigned))
+            lines.append(f"{node.name} = {print_call(node)}" if assigned else _statement(node))
         waiting.clear()
 
     for node in function.nodes:
@@ -40,8 +45,15 @@ def function_text(function: Function) -> str:
     flush()
     text = expression(map_leaves(returned, _bare))
     several = isinstance(returned, tuple) and len(returned) > 1
-    lines += [f"return {text[1:-1] if several else text}"] if returned is not None else []
+    lines += [f"return {text[1:-1] if several else text}"] if returned is not None or not lines else []
     return "\n    ".join([f"def {function.name}({', '.join(function.params)}):", *lines])
+
+
+def _statement(node: Node) -> str:
+    match node.target, node.args:
+        case "setattr", (Var(owner), str(attribute), value) if attribute.isidentifier():
+            return f"{owner}.{attribute} = {expression(value)}"
+    return print_call(node, as_statement=True)
 
 
 def _inline(node: Node) -> Ref:

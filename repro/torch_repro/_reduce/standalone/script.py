@@ -3,7 +3,6 @@ scripts for a case, the plainest first, and the caller keeps the first that fail
 """
 
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,26 +10,32 @@ from typing import Any
 from torch_repro._case.case import Case
 from torch_repro._case.graph import Ref, substitution
 from torch_repro._case.inputs import needs
-from torch_repro._case.printer import expression, import_lines, string
+from torch_repro._case.printer import expression, string
 from torch_repro._case.trace import Trace
 from torch_repro._compat import spelling
+from torch_repro._reduce.higher_order import operator_of
 from torch_repro._reduce.standalone.checks import check_text
 from torch_repro._reduce.standalone.function import function_text
+from torch_repro._reduce.standalone.imports import imports_text
 from torch_repro._reduce.standalone.inputs import input_lines
+from torch_repro._reduce.standalone.subgraphs import Spelled, as_captured, with_public_api
 from torch_repro._replay.filing import TITLES
 from torch_repro._replay.verdict import Failure
 from torch_repro._store.manifest import WRONG_RESULTS, Manifest
 
-_STANDARD_MODULES = ("math", "multiprocessing", "operator", "os", "pathlib", "signal", "sys", "traceback")
 
-
-def scripts_for(case: Case, trace: Trace, failure: Failure, manifest: Manifest) -> Iterator[str]:
+def scripts_for(
+    case: Case, trace: Trace, failure: Failure, manifest: Manifest, printed: str = ""
+) -> Iterator[str]:
+    """`printed` is the failure's traceback as a script has met it, if one has."""
     styles = {"dynamo": ("traced", "opaque"), "aot": ("traced", "inductor"), "aoti": ("exported",)}[
         case.stage
     ]
     marks = (False, True) if case.symbols else (False,)
-    ways = itertools.product(styles, (False, True), marks)
-    texts = (_Script(case, trace, failure, manifest, *way).text() for way in ways)
+    texts = []
+    for public, style, exact, marked in itertools.product((True, False), styles, (False, True), marks):
+        spelled = with_public_api(case, trace, exact=exact) if public else as_captured(case)
+        texts.append(_Script(spelled, trace, failure, manifest, style, exact, marked).text(printed))
     return iter(dict.fromkeys(texts))
 
 
@@ -41,7 +46,7 @@ class _Script:
     marks: single dimensions are made dynamic, and not all.
     """
 
-    case: Case
+    spelled: Spelled
     trace: Trace
     failure: Failure
     manifest: Manifest
@@ -49,25 +54,23 @@ class _Script:
     exact: bool
     marks: bool
 
-    def text(self) -> str:
+    @property
+    def case(self) -> Case:
+        return self.spelled.case
+
+    def text(self, printed: str) -> str:
         case = self.case
-        check = check_text(case, self.failure, self.manifest.timeout, exact=self.exact)
+        check = check_text(case, self.failure, self.manifest.timeout, printed, exact=self.exact)
         if self.manifest.attempts > 1:
             check = f"for _ in range({self.manifest.attempts}):\n    " + check.replace("\n", "\n    ")
             check = check.replace("sys.exit(11 if child.exitcode else 0)", "torch.compiler.reset()")
-        bodies = [function_text(body) for body in case.subgraphs.values()]
-        ending = [*self._settings(), *self._attributes(), *self._compiled(), check]
+        bodies = self.spelled.definitions
+        ending = [*self._settings(), *self._attributes(), *self._compiled()]
+        ending += [spelling.EAGER_WITH_DYNAMO] * self._calls(spelling.TRACED_IN_EAGER) + [check]
         blocks = [*case.prelude, *bodies, self._function(), *self._helpers(), self._run(), "\n".join(ending)]
         body = "\n\n\n".join(blocks)
         title = f"{TITLES[self.failure.kind]} under torch.compile, in torch {self.manifest.toolchain.torch}."
-        return f'"""{string(title)[1:-1]}"""\n\n{self._imports(body)}\n\n\n{body}\n'
-
-    def _imports(self, body: str) -> str:
-        standard = [f"import {name}" for name in _STANDARD_MODULES if re.search(rf"(?<![\w.]){name}\.", body)]
-        named = [line for line in import_lines(self.case) if line not in standard and line != "import math"]
-        named += [f"import {module}" for module in spelling.LAZY_MODULES if f"{module}." in body]
-        named += ["from torch_repro import v1"] if re.search(r"\bv1\.", body) else []
-        return "\n\n".join("\n".join(lines) for lines in (standard, dict.fromkeys(named)))
+        return f'"""{string(title)[1:-1]}"""\n\n{imports_text(case, body)}\n\n\n{body}\n'
 
     @property
     def _carried(self) -> dict[str, str]:
@@ -89,7 +92,7 @@ class _Script:
         return len(self.case.graph.result) > 1 or self.style == "inductor"
 
     def _function(self) -> str:
-        graph = self.case.graph
+        graph = self.spelled.graph
         graph = graph.map(substitution({name: Ref(text) for name, text in self._carried.items()}))
         graph = graph.map(substitution({name: Ref(f"model.{name}") for name in self.case.attributes}))
         result = graph.result if self._returns_tuple else next(iter(graph.result), None)
@@ -188,15 +191,24 @@ class _Script:
             state.grad_mode
         ]
         modes += [f"{_value(state.backend)}.backend_ctx_ctor()"] * state.backend_context
-        call, watched = f"function({', '.join(self._params)})", self._watched()
+        call, (changed, gradients) = f"function({', '.join(self._params)})", self._watched()
         opening = f"with {', '.join(modes)}:\n        " if modes else ""
-        if not (watched or state.backward):
+        if not (changed or state.backward):
             lines.append(f"{opening}return {call}")
+        elif changed and state.backward and self._calls(spelling.CHECKPOINTS):
+            forward = ", ".join(["*result" if self._returns_tuple else "result", *changed])
+            lines += [
+                f"{opening}result = {call}",
+                "# Eager repeats a checkpoint's writes, such as batch norm's, when it recomputes.",
+                f"forward = [torch.as_tensor(value).clone() for value in ({forward})]",
+                *self._backward(),
+                f"return {', '.join(['forward', *gradients])}",
+            ]
         else:
             lines += [
                 f"{opening}result = {call}",
                 *self._backward(),
-                f"return {', '.join(['result', *watched])}",
+                f"return {', '.join(['result', *changed, *gradients])}",
             ]
         sizes = "".join(f", {name}={symbol.value}" for name, symbol in case.symbols.items())
         hints = ", ".join(f"{name}={s.hint}" for name, s in case.symbols.items() if s.hint is not None)
@@ -207,15 +219,19 @@ class _Script:
             )
         return "\n    ".join([f"def run(function{sizes}):", *lines])
 
-    def _watched(self) -> list[str]:
-        """What is compared beside the result."""
+    def _calls(self, operators: tuple[str, ...]) -> bool:
+        nodes = (node for function in self.case.functions for node in function.nodes)
+        return any(operator_of(node) in operators for node in nodes)
+
+    def _watched(self) -> tuple[list[str], list[str]]:
+        """What is compared beside the result: the inputs that may be written to, and the gradients."""
         if self.failure.kind not in WRONG_RESULTS:
-            return []
+            return [], []
         tensors = {name: self.case.tensors[name] for name in self._params if name in self.case.tensors}
         written = {memory for memories in self.trace.writes.values() for memory in memories}
         changed = [name for name in tensors if self.exact or self.trace.memories(name) & written]
         leaves = [name for name, tensor in tensors.items() if tensor.requires_grad and tensor.leaf]
-        return changed + [f"{name}.grad" for name in leaves if self.case.state.backward]
+        return changed, [f"{name}.grad" for name in leaves if self.case.state.backward]
 
     def _backward(self) -> list[str]:
         if not self.case.state.backward:
