@@ -137,3 +137,27 @@ def test_attention_loses_its_mask_and_the_buffers_that_it_no_longer_reads(blobs)
     result = boldest(subgraphs.drop_subgraph_arguments, no_bias, blobs)
     assert (result.graph.nodes[1].args[7], len(result.tensors)) == ((), len(no_bias.tensors) - 1)
     assert values(result, blobs)[0].shape == (1, 1, 3, 2)
+
+
+def test_a_step_is_not_shrunk_until_it_aliases_which_torch_would_rightly_refuse(blobs):
+    case = case_of("""
+        def subgraph_step(carry, item):
+            add = carry + item
+            tanh = add.tanh()
+            flat = tanh.view(-1)
+            clone = flat.clone()
+            return [flat, clone]
+
+        def graph(x, y):
+            both = torch.ops.higher_order.scan(subgraph_step, [x], [y], [])
+            stacked = both[1]
+            return (stacked,)
+
+        def inputs(make):
+            return [make.randn((2,)), make.randn((3, 2))]
+    """)
+    search = Search(Problem(StandIn(blobs, lambda c: bool(c.subgraphs))), case, BUG, lambda *_: None)
+    search.reduce()
+    (step,) = search.best.subgraphs.values()
+    assert (ops(step)[1:], ops(step)[0] in ("add", "tanh")) == (["clone"], True)
+    assert [result.name for result in step.result] == [node.name for node in step.nodes]

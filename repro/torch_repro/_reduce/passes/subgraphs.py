@@ -13,6 +13,7 @@ from torch_repro._case.graph import Function, Node, Ref, Var, leaves, substituti
 from torch_repro._case.inputs import Full, Tensor
 from torch_repro._compat import spelling
 from torch_repro._reduce import signatures
+from torch_repro._reduce.aliasing import aliased_results
 from torch_repro._reduce.higher_order import (
     Attention,
     AutogradFunction,
@@ -28,12 +29,13 @@ _IN_PLACE = tuple(target.replace(".", ".i").rstrip("_") for target in syntax.BIN
 
 def inline_subgraphs(view: View) -> Iterator[Proposal]:
     """Puts a body in the place of its operator."""
-    case = view.case
+    case, aliased = view.case, aliased_results(view.case)
     for function in case.functions:
         for node in function.nodes:
             for way, (body, arguments) in enumerate(_ways_to_inline(case, node)):
-                inlined = _inlined(case, function, node, body, arguments)
-                yield propose((node.name, way), without_unused(case.with_function(inlined)))
+                inlined = case.with_function(_inlined(case, function, node, body, arguments))
+                if aliased_results(inlined) <= aliased:
+                    yield propose((node.name, way), without_unused(inlined))
 
 
 def drop_subgraph_results(view: View) -> Iterator[Proposal]:
@@ -55,14 +57,15 @@ def drop_block_masks(view: View) -> Iterator[Proposal]:
 
 def shrink_subgraphs(view: View) -> Iterator[Proposal]:
     """A body's values change from call to call, so an operation is replaced by another value of the body."""
-    case = view.case
+    case, aliased = view.case, aliased_results(view.case)
     for body in case.subgraphs.values():
         pure = {node.name for node in body.nodes if not node.op.endswith("_") and node.op != "setitem"}
         for node in reversed(body.nodes):
             operands = [name for name in node.operands if name not in case.subgraphs]
             for name in dict.fromkeys([*body.params[:1], *operands, *body.params[:3]]):
-                shorter = without_dead_nodes(bypassed(body, {node.name: Var(name)}), pure)
-                yield propose((body.name, node.name, name), without_unused(case.with_function(shorter)))
+                shorter = case.with_function(without_dead_nodes(bypassed(body, {node.name: Var(name)}), pure))
+                if aliased_results(shorter) <= aliased:
+                    yield propose((body.name, node.name, name), without_unused(shorter))
 
 
 def _in_chunks(case: Case, edits: dict[Hashable, Edit]) -> Iterator[Proposal]:
