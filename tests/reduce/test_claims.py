@@ -99,18 +99,29 @@ def test_a_trial_that_the_machine_spoiled_is_made_again_or_not_judged(tmp_path):
     assert not tried(path, lambda: Death("run", -signal.SIGSEGV, ""))[1]
 
 
-def test_a_script_whose_child_was_killed_is_not_judged(tmp_path, monkeypatch):
-    (path := tmp_path / "standalone.py").write_text(
-        "import multiprocessing, signal, sys\n"
-        "child = multiprocessing.get_context('fork').Process(target=lambda: signal.raise_signal(signal.SIGKILL))\n"
-        "child.start()\n"
-        "child.join()\n"
-        "sys.exit(11)\n"
-    )
+KILLED_CHILD = """
+import multiprocessing, signal, sys
+child = multiprocessing.get_context("fork").Process(target=lambda: signal.raise_signal(signal.SIGKILL))
+child.start()
+child.join()
+sys.exit(11)
+"""
+FULL_DISK = """
+import errno, os, sys
+try:
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+except Exception:
+    sys.exit(11)
+"""
+
+
+@pytest.mark.parametrize(("script", "reason"), [(KILLED_CHILD, "SIGKILL"), (FULL_DISK, "No space left")])
+def test_a_script_that_meets_a_fault_of_the_machine_is_not_judged(tmp_path, monkeypatch, script, reason):
+    (path := tmp_path / "standalone.py").write_text(script)
     # The function changes both, and they are put back afterwards.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [])
-    with pytest.raises(CannotJudge, match="SIGKILL"):
+    with pytest.raises(CannotJudge, match=reason):
         scripts.run_script(str(path), True)
 
 

@@ -9,6 +9,7 @@ import traceback
 
 from torch_repro._compat import process
 from torch_repro._errors import CannotJudge, Exit
+from torch_repro._replay.machine import machine_fault
 from torch_repro._replay.progress import RUN, progress
 
 
@@ -35,6 +36,8 @@ def run_script(path: str, compiling: bool) -> int | str:
 
 
 def _traceback_of(error: BaseException) -> str:
+    if fault := machine_fault(error):
+        raise CannotJudge(fault) from None
     return "".join(traceback.format_exception(error))
 
 
