@@ -57,7 +57,7 @@ def test_a_lock_of_ones_own_is_fetched_and_a_change_to_it_runs_actions_again(tmp
         path = bazel.capture("model/encoder.py", "compile_error", status=1)
         target, lock = f"{label(path)}.minify", bazel.root / "torch.lock.json"
         replace_in(bazel.root / path / "BUILD.bazel", "    torch =", "    rounds = 1,\n    torch =")
-        bazel.tool("lock", "2.13.0", "--out", lock.name)
+        bazel.tool("lock", "2.13.0", "--python", "3.11", "--gxx", "14", "--out", lock.name)
         assert "://" not in lock.read_text()
         bazel.append("MODULE.bazel", OWN_TOOLCHAIN)
         assert len(bazel.spawns("build", target)) == 1

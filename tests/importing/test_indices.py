@@ -39,6 +39,7 @@ def imported(script, do_import):
         ("x[:, i.long()]", (128,), torch.float32, 0, 7),
         ("x[i, i]", (128,), torch.int64, 0, 7),
         ("x.index_put((i,), x[0], accumulate=True)", (512,), torch.int64, 0, 40),
+        (f"{ATEN}._unsafe_masked_index_put_accumulate(x, x[:1] > 0, [i], x[:1])", (512,), torch.int64, 0, 40),
         ("x.scatter_add(1, i, x)", (40, 7), torch.int64, 0, 7),
         ("torch.nn.functional.cross_entropy(x, i)", (40,), torch.int64, 0, 7),
         ("x.gather(1, torch.where(i != -100, i, 0).unsqueeze(1))", (40,), torch.int64, 0, 7),

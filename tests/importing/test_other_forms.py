@@ -214,3 +214,9 @@ def test_an_exported_program_with_a_real_bug(do_import, tmp_path):
     assert [(repro.manifest.stage, repro.manifest.kind) for repro in done.repros] == [("aoti", "accuracy")], (
         done.err
     )
+
+
+@pytest.mark.parametrize(("system", "file"), [("bazel", "BUILD.bazel"), ("buck2", "BUCK")])
+def test_the_build_system_can_be_chosen(script, do_import, system, file):
+    (repro,) = do_import(script(), "--build-system", system).repros
+    assert [path.name for path in repro.path.glob("BU*")] == [file]

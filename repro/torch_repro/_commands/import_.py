@@ -104,7 +104,8 @@ class _Importer:
             return
         self._taken.append(key)
         reading, unsatisfied = self._with_indices(reading)
-        self._say(f"{script.name}: {reading.case.op_count:,} operations of the {reading.case.stage} stage")
+        count = reading.case.op_count
+        self._say(f"{script.name}: {count:,} operation{'s' * (count != 1)} of the {reading.case.stage} stage")
         for note in reading.notes:
             self._say(f"warning: {note}")
         changes = self._options.changes

@@ -27,7 +27,15 @@ _ALONG_A_DIMENSION = (
     "scatter_add",
     "scatter_reduce",
 )
-_ONE_FOR_EACH_DIMENSION = ("index", "index_put", "unsafe_index", "unsafe_index_put", "index_put_impl")
+_ONE_FOR_EACH_DIMENSION = (
+    "index",
+    "index_put",
+    "index_put_impl",
+    "unsafe_index",
+    "unsafe_index_put",
+    "unsafe_masked_index",
+    "unsafe_masked_index_put_accumulate",
+)
 
 
 @dataclass(frozen=True)
@@ -129,7 +137,8 @@ def _requirements(name: str, given: dict[str, Any]) -> Iterator[Requirement]:
         repeats = overwrites and _has_repeats(index, given["dim"] if name == "scatter" else 0)
         yield Requirement(index, this.size(given["dim"]) if this.dim() else 1, repeats=repeats)
     elif name in _ONE_FOR_EACH_DIMENSION:
-        overwrites = "values" in given and given["values"].numel() > 1 and not given.get("accumulate")
+        accumulates = given.get("accumulate") or name.endswith("accumulate")
+        overwrites = "values" in given and given["values"].numel() > 1 and not accumulates
         yield from _advanced_indices(this, given["indices"], overwrites=overwrites)
     elif name in ("take", "put"):
         overwrites = name == "put" and not given.get("accumulate")
