@@ -62,6 +62,7 @@ def test_attributes_reach_the_targets(workspace):
     assert len(workspace.actions("//x:x.minify", "--noinclude_artifacts")) == 2
 
 
+@pytest.mark.slow
 def test_the_gate_has_a_target_of_its_own(workspace):
     write_sample(workspace.root / "x")
     report = workspace.root / "out.xml"
