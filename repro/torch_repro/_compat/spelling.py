@@ -67,8 +67,9 @@ UNLESS_DISABLED = """\
 disabled = torch._dynamo.config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1"
 compiled = f if disabled else ahead_of_time"""
 
-# Eager calls of these operators go through Dynamo, and some fail when TORCH_COMPILE_DISABLE switches it off.
-TRACED_IN_EAGER = ("cond", "flex_attention", "scan", "while_loop")
+# Eager calls of these operators go through Dynamo. The first are known to fail when that is switched off.
+NEED_DYNAMO = ("flex_attention", "scan")
+TRACED_IN_EAGER = (*NEED_DYNAMO, "cond", "while_loop")
 EAGER_WITH_DYNAMO = """\
 if torch._dynamo.config.disable:  # Dynamo traces this operator even in eager.
     torch._dynamo.config.disable, compiled = False, f"""

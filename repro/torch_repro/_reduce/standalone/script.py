@@ -66,7 +66,8 @@ class _Script:
             check = check.replace("sys.exit(11 if child.exitcode else 0)", "torch.compiler.reset()")
         bodies = self.spelled.definitions
         ending = [*self._settings(), *self._attributes(), *self._compiled()]
-        ending += [spelling.EAGER_WITH_DYNAMO] * self._calls(spelling.TRACED_IN_EAGER) + [check]
+        needs_dynamo = self._calls(spelling.TRACED_IN_EAGER if self.exact else spelling.NEED_DYNAMO)
+        ending += [spelling.EAGER_WITH_DYNAMO] * needs_dynamo + [check]
         blocks = [*case.prelude, *bodies, self._function(), *self._helpers(), self._run(), "\n".join(ending)]
         body = "\n\n\n".join(blocks)
         title = f"{TITLES[self.failure.kind]} under torch.compile, in torch {self.manifest.toolchain.torch}."
