@@ -26,8 +26,8 @@ from torch_repro._store.manifest import WRONG_RESULTS, Origin
 
 # How often a failure is replayed before it is given up, and to measure how often it shows.
 _RETRIES, _SAMPLES = 8, 16
-# A failure that shows at once is replayed twice more, and then only while that is cheap.
-_FEWEST_REPEATS, _REPEATS, _REPEAT_SECONDS = 2, 4, 3.0
+# A failure that shows at once is replayed once more, and then only while that is cheap.
+_FEWEST_REPEATS, _REPEATS, _REPEAT_SECONDS = 1, 4, 3.0
 _RETRY_SECONDS = 60.0
 _FIX_OPERATOR = "The compiler relies on that declaration, so correct it before you suspect torch."
 

@@ -60,7 +60,8 @@ def _case_of(call: failed_calls.FailedCall, source: str, references: References)
         return Var(name)
 
     target = f".{call.target}" if isinstance(call.target, str) else references.path(call.target)
-    node = Node("result", target, *map_leaves((call.args, call.kwargs), argument), source=source)
+    args, kwargs = map_leaves((call.args, call.kwargs), argument)
+    node = Node("result", target, args, kwargs, source)
     state = State(
         backend="eager",
         grad_mode="enabled" if call.grad_enabled else "no_grad",

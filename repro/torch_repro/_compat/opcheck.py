@@ -21,7 +21,7 @@ class CallRecorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, wanted: Callable[[str], bool]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: dict[Any, dict[str, Call]] = {}
         self._wanted = wanted
 
@@ -33,10 +33,8 @@ class CallRecorder(TorchDispatchMode):
             )
             known = self.calls.setdefault(func, {})
             if shapes not in known and len(known) < _MOST_CALLS:
-                known[shapes] = (
-                    func,
-                    *tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (args, kwargs)),
-                )
+                copies = tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (args, kwargs))
+                known[shapes] = (func, copies[0], copies[1])
         return func(*args, **kwargs)
 
 

@@ -94,8 +94,8 @@ class _Replay:
             return self._passed
         except CompiledCodeRaised as raised:
             assert raised.__cause__
-            error = raised.__cause__
-        return self._raised(error)
+            cause = raised.__cause__
+        return self._raised(cause)
 
     def _raised(self, error: BaseException) -> Observation:
         if fault := machine.machine_fault(error):
@@ -156,7 +156,9 @@ class _Replay:
         if self._kernels and process.lost_vector_instructions():
             detail = "Inductor's check of the C++ compiler failed, so its kernels were not vectorized."
             return Observation("broken", detail=detail)
-        return replace(self._passed, program_failure=references and self._program_failure(references))
+        return replace(
+            self._passed, program_failure=self._program_failure(references) if references else None
+        )
 
     def _program_failure(self, references: References) -> Failure | None:
         declared = self._plan.program_outputs
