@@ -58,7 +58,7 @@ def test_attributes_reach_the_targets(workspace):
     assert query("attr(tags, nightly, //x:all) ^ attr(visibility, //model:__pkg__, //x:all)") == four
     assert query("attr(timeout, short, //x:all + //model:all)") == {"//x:x.test", "//model:limited"}
     assert query("attr(tags, gpu, attr(tags, nightly, //model:all))") == {"//model:limited"}
-    assert query("filter(notes, deps(//x:x.test, 2))") == {"//x:notes.txt"}
+    assert query("filter(notes, labels(data, //x:all))") == {"//x:notes.txt"}
     assert len(workspace.actions("//x:x.minify", "--noinclude_artifacts")) == 2
 
 
