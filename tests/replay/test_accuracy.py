@@ -87,3 +87,24 @@ def test_uninitialized_memory_may_hold_anything(tmp_path):
     assert not accuracy.wrong_effects({key: got}, found, whole=False)
     got[0] += 1
     assert accuracy.wrong_effects({key: got}, found, whole=False)
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["x.index_put((index,), y)", "x.scatter(0, index, y)", "x.index_copy(0, index, y)", "x.put(index, y)"],
+)
+def test_any_value_may_win_at_a_repeated_index_and_none_elsewhere(write):
+    case = case_of(f"""
+        def graph(x, index, y):
+            return ({write},)
+        def inputs(make):
+            index = make.literal([0, 2, 2], (3,), dtype=torch.int64)
+            return [make.zeros((3,)), index, make.literal([5.0, 6.0, 7.0], (3,))]
+    """)
+    references = References(Loaded(case, Blobs(())))
+    key = next(iter(references.eager))
+
+    def is_wrong(*values):
+        return bool(accuracy.wrong_effects({key: torch.tensor(values)}, references, whole=False))
+
+    assert [is_wrong(5.0, 0.0, 6.0), is_wrong(5.0, 0.0, 7.0), is_wrong(6.0, 0.0, 7.0)] == [False, False, True]

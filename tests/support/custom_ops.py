@@ -62,8 +62,12 @@ def _shift(x):
     return x + 1
 
 
+def _shift_large(x):
+    return x.relu() + (x > 990)
+
+
 aborting, raising, hanging = map(_rewriting, (_abort_on_large, _raise_on_large, _sleep))
-wrong = _rewriting(_shift)
+wrong, wrong_when_large = map(_rewriting, (_shift, _shift_large))
 
 
 def flaky(graph, examples):

@@ -152,7 +152,7 @@ def a_loop():
     def step(x):
         return torch.while_loop(lambda n, t: n < 3, lambda n, t: (n + 1, t.sin()), (torch.tensor(0), x))[1]
 
-    return step, batch()
+    return step, torch.randn(8, 16)
 
 
 @job
@@ -339,7 +339,9 @@ def main(backend, *names):
         torch.compiler.reset()
         torch.manual_seed(0)
         function, argument = JOBS[name]()
-        outputs = torch.utils._pytree.tree_leaves(torch.compile(function, backend=backend)(argument))
+        outputs = torch.utils._pytree.tree_leaves(
+            torch.compile(function, backend=backend, fullgraph=name == "a_scan")(argument)
+        )
         if roots := [output for output in outputs if getattr(output, "requires_grad", False)]:
             sum(root.float().square().sum() for root in roots).backward()
 
