@@ -65,3 +65,14 @@ def test_a_compile_test_never_runs_over_repros_of_the_tree(tmp_path):
     write_sample(tmp_path / "repros/x")
     done = torch_repro("compile-test", "--", "python", "-c", "pass", cwd=tmp_path)
     assert (done.status, "holds repros already" in done.stderr) == (2, True)
+
+
+def test_adopting_again_in_a_fresh_clone_brings_the_tensors_and_keeps_the_edits(root):
+    arguments = ["adopt", "//model:test", "--from", "outputs", "--out", "bugs"]
+    assert main(arguments) == 0
+    manifest = root / "bugs/new/repro.yaml"
+    manifest.write_text(text := manifest.read_text() + "owner: ml  # Ours.\n")
+    shutil.rmtree(root / "bugs/new/storages")
+    assert main(arguments) == 0
+    assert ((root / "bugs/new/storages" / DIGEST).exists(), manifest.read_text()) == (True, text)
+    assert read_calls(root / "model/BUILD")[0].get("known") == ["//bugs/new"]

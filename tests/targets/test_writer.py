@@ -113,3 +113,28 @@ def test_printed_commands_quote_their_paths(root):
 @given(st.text())
 def test_any_text_stays_one_string(text):
     assert ast.literal_eval(quote(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("data", "blobs", "wanted"),
+    [
+        ('["z", "OLD", "a"]', "f", '["z", "F", "a"]'),
+        ('["z", "OLD", "a"]', "ef", '["z", "E", "a", "F"]'),
+        ('["z", "a", "OLD"]', "", '["z", "a"]'),
+        ('[\n  "z",  # Why.\n  "OLD",\n  "a"\n]', "", '[\n  "z",  # Why.\n  "a"\n]'),
+        ('[\n  "z",\n  "OLD"  # Big.\n]', "ef", '[\n  "z",\n  "E",  # Big.\n  "F",\n]'),
+        ('MORE + ["OLD"]', "ef", 'MORE + ["E", "F"]'),
+        ("MORE", "f", '["F"] + MORE'),
+    ],
+)
+def test_a_list_keeps_its_order_and_a_file_its_line_ends_and_constants(root, data, blobs, wanted):
+    def file(data):
+        for name, digest in {"OLD": DIGEST, "E": "e" * 64, "F": OTHER}.items():
+            data = data.replace(f'"{name}"', f'"storages/{digest}"')
+        text = f'\ufeffTORCH = "2.13.0+cpu"\ntorch_repro(data = {data}, device = "cpu", torch = TORCH)\n'
+        return text.replace("\n", "\r\n").encode()
+
+    repro = write_files(root / "x")
+    (root / "x/BUILD").write_bytes(file(data))
+    rewrite_targets(replace(repro, manifest=replace(repro.manifest, blobs={key * 64: 1 for key in blobs})))
+    assert (root / "x/BUILD").read_bytes() == file(wanted)

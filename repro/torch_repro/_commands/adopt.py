@@ -6,9 +6,9 @@ from pathlib import Path
 
 from torch_repro._commands.bazel.packages import package_of
 from torch_repro._errors import ReproError
-from torch_repro._replay.filing import relative_roots
+from torch_repro._replay.filing import place_repro, relative_roots
 from torch_repro._replay.stored import case_of
-from torch_repro._store.files import publish, scratch
+from torch_repro._store.files import scratch
 from torch_repro._store.repro import Repro, find_repros
 from torch_repro._targets import write_targets
 from torch_repro._targets.compile_tests import CompileTest
@@ -17,7 +17,10 @@ from torch_repro._targets.workspace import BAZEL, Workspace
 
 
 def adopt(label: str, outputs: Path | None, out: Path) -> list[Path]:
-    """Adds each below `out`, and to the test's `known`. A repro that is already there stays as it is."""
+    """Adds each below `out`, and to the test's `known`.
+
+    A repro that is already there only gets the tensors that it lacks.
+    """
     workspace = Workspace.around(Path(), BAZEL)
     if not workspace or Workspace.around(out, BAZEL) != workspace:
         raise ReproError(f"{out} and the current directory must be in one Bazel workspace.")
@@ -51,7 +54,10 @@ def _adopt(repro: Repro, test: CompileTest, destination: Path, staging: Path) ->
     manifest = replace(repro.manifest, import_roots=relative_roots(roots, destination.resolve()))
     copy = Repro.write(staging / destination.name, manifest, repro.source, repro.blobs)
     inherited = test.attributes_for(manifest)
-    write_targets(copy, name=destination.name, destination=destination, build_system=BAZEL, given=inherited)
-    publish(copy.path, destination)
-    test.allow(destination)
-    return destination
+
+    def add_target(place: Path) -> None:
+        write_targets(copy, name=place.name, destination=place, build_system=BAZEL, given=inherited)
+
+    place = place_repro(copy, destination.parent, add_target)
+    test.allow(place)
+    return place

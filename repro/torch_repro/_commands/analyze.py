@@ -13,12 +13,13 @@ from torch_repro._analyze.findings import Analysis
 from torch_repro._analyze.page import page_text
 from torch_repro._analyze.summary import DATA, PAGE
 from torch_repro._commands import minify
-from torch_repro._commands.destination import destination_for
+from torch_repro._commands.destination import destination_for, install
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._reduce.report import with_findings
 from torch_repro._replay import judge, stored
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.files import publish_over, scratch
+from torch_repro._store.files import scratch
+from torch_repro._store.ignoring import ignore_blobs
 from torch_repro._store.manifest import WRONG_RESULTS
 from torch_repro._store.repro import ANALYSIS, MANIFEST, MINIFIED, OTHERS, REPORT, STANDALONE, STORAGES, Repro
 
@@ -39,7 +40,10 @@ def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple
     """Gives the analysis and its directory, or None for a repro that passes."""
     out = destination_for("analyze", repro, options.out)
     case, minified = stored.case_of(repro), _given_minified(repro, options.minified)
-    with scratch(out.parent) as work, stored.warm_workers(repro, 1 if minified else options.jobs) as workers:
+    with (
+        scratch(out.resolve().parent) as work,
+        stored.warm_workers(repro, 1 if minified else options.jobs) as workers,
+    ):
 
         def bench_for(subject: Repro) -> Bench:
             manifest, blobs = subject.manifest, Blobs((work / "values", *subject.blobs.directories))
@@ -75,7 +79,7 @@ def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple
         seen = replace(seen, toolchain=verdict.observation.toolchain or seen.toolchain)
         analysis = analysis_of(original, list(map(bench_for, cores)), seen, options.max_workarounds, notes)
         _write(work / ANALYSIS, analysis, minified, [*options.sources, *repro.import_roots])
-        publish_over(work / ANALYSIS, out)
+        install("analyze", work / ANALYSIS, out)
     return analysis, out
 
 
@@ -85,7 +89,7 @@ def _given_minified(repro: Repro, path: Path | None) -> Repro | None:
         return repro if (repro.path / REPORT).exists() else None
     result = Repro.open(path) if path else repro.fresh_minified()
     record = result and result.manifest.minified
-    if path and (not record or record.parent != repro.digest):
+    if path and (not record or not repro.has_digest(record.parent)):
         raise ReproError(f"{path} is not a result of minify for {repro.path} as it is now.")
     usable = result and record and not record.scrubbed and (result.path / REPORT).exists()
     return result if usable else None
@@ -104,7 +108,7 @@ def _write(directory: Path, analysis: Analysis, minified: Repro, roots: list[Pat
     for name, text in texts.items():
         (directory / name).write_text(text, encoding="utf-8", errors="backslashreplace")
     shutil.copyfile(minified.path / STANDALONE, directory / STANDALONE)
+    if minified.manifest.blobs:
+        ignore_blobs(directory)
     for digest in minified.manifest.blobs:
         minified.blobs.copy(digest, directory / STORAGES)
-    if minified.manifest.blobs:
-        (directory / ".gitignore").write_text(f"/{STORAGES}/\n")

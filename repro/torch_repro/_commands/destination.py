@@ -1,25 +1,109 @@
-"""Where the result of `minify` or `analyze` goes. It takes the place of whatever is there."""
+"""Where the result of `minify` or `analyze` goes, and which files there are an earlier result's."""
 
+import json
 import os
+import re
 from pathlib import Path
 
-from torch_repro._analyze.summary import DATA
+from torch_repro._analyze.summary import DATA, PAGE, workaround_file
 from torch_repro._errors import ReproError
-from torch_repro._store.repro import ANALYSIS, MANIFEST, MINIFIED, Repro
+from torch_repro._reduce.journal import JOURNAL
+from torch_repro._store.files import GITIGNORE
+from torch_repro._store.ignoring import is_our_gitignore
+from torch_repro._store.repro import (
+    ANALYSIS,
+    MANIFEST,
+    MINIFIED,
+    OTHERS,
+    REPORT,
+    SOURCE,
+    STANDALONE,
+    STORAGES,
+    Repro,
+)
+from torch_repro._store.results import replace_result
 
 DEFAULT_OUT = {"minify": MINIFIED, "analyze": ANALYSIS}
+
+_ANALYSIS_KEYS = {"kind", "divergences", "nondeterministic", "culprit", "workarounds"}
 
 
 def destination_for(verb: str, repro: Repro, given: Path | None) -> Path:
     """Refuses all but a new or empty directory, and an earlier result of the same command."""
     out = Path(os.path.abspath(given or repro.path / DEFAULT_OUT[verb]))
+    if _is_default(verb, repro, out) and Repro.open(repro.path).stable_digest != repro.stable_digest:
+        out = _for_variant(verb, repro, out)
     is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
-    if not (is_free or _is_result(verb, out)) or out.resolve() == repro.path.resolve():
+    if not (is_free or files_of(verb, out)) or repro.path.resolve().is_relative_to(out.resolve()):
         raise ReproError(f"{out} exists and is not another result of {verb}, so it is not replaced.")
     return out
 
 
-def _is_result(verb: str, path: Path) -> bool:
-    if verb == "analyze":
-        return (path / DATA).exists()
-    return (path / MANIFEST).exists() and Repro.open(path).manifest.minified is not None
+def install(verb: str, staged: Path, out: Path) -> None:
+    """Looks at `out` again, as the user may have put files there while the result was being made."""
+    replace_result(staged, out, files_of(verb, out))
+
+
+def files_of(verb: str, directory: Path) -> list[Path]:
+    """What the command wrote into a directory, relative to it. Empty if that is none of its results."""
+    names = _analysis_files(directory) if verb == "analyze" else _minified_files(directory)
+    return [name for name in names if (directory / name).is_file()]
+
+
+def is_complete_result(directory: Path, repro: Repro) -> bool:
+    """Whether it holds a complete result of `minify` for this repro, with or without the flags that changed it."""
+    record = Repro.open(directory).manifest.minified if (directory / MANIFEST).exists() else None
+    forms = (repro, Repro.open(repro.path))
+    return bool(record and record.complete and any(form.has_digest(record.parent) for form in forms))
+
+
+def _is_default(verb: str, repro: Repro, out: Path) -> bool:
+    # Under Bazel, `repro.path` holds links to the source tree.
+    homes = (repro.path, (repro.path / MANIFEST).resolve().parent)
+    return out.resolve() in [(home / DEFAULT_OUT[verb]).resolve() for home in homes]
+
+
+def _for_variant(verb: str, variant: Repro, default: Path) -> Path:
+    """A repro that flags have changed gets a directory of its own, once the default one is another's."""
+    own = default.with_name(f"{default.name}-{variant.stable_digest[:8]}")
+    is_taken = files_of(verb, default) and not (verb == "minify" and variant.fresh_minified())
+    return own if is_taken or own.exists() else default
+
+
+def _minified_files(directory: Path) -> list[Path]:
+    manifest = Repro.open(directory).manifest if (directory / MANIFEST).exists() else None
+    if not manifest or not manifest.minified:
+        return []
+    names = [
+        *map(Path, (SOURCE, MANIFEST, STANDALONE, REPORT, JOURNAL)),
+        *_data_files(directory, [*manifest.blobs]),
+    ]
+    for other in sorted(directory.glob(f"{OTHERS}/*")):
+        try:
+            names += [other.relative_to(directory) / name for name in _minified_files(other)]
+        except ReproError:
+            # What cannot be read is not known to be ours, and so it stays.
+            continue
+    return names
+
+
+def _analysis_files(directory: Path) -> list[Path]:
+    try:
+        data = json.loads((directory / DATA).read_bytes())
+        if not set(data) >= _ANALYSIS_KEYS:
+            return []
+        workarounds = map(workaround_file, range(len(data["workarounds"])))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return []
+    script = (
+        (directory / STANDALONE).read_text(errors="replace") if (directory / STANDALONE).is_file() else ""
+    )
+    blobs = re.findall(r"\b[0-9a-f]{64}\b", script)
+    return [*map(Path, (DATA, PAGE, REPORT, STANDALONE, *workarounds)), *_data_files(directory, blobs)]
+
+
+def _data_files(directory: Path, digests: list[str]) -> list[Path]:
+    names = [Path(STORAGES, digest) for digest in digests]
+    strays = {path.name for path in directory.glob(f"{STORAGES}/*")}.difference(digests)
+    # A tensor that stays must stay ignored.
+    return [*names, Path(GITIGNORE)] if is_our_gitignore(directory / GITIGNORE) and not strays else names

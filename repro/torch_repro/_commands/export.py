@@ -3,33 +3,61 @@
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torch_repro._case.parser import parse_case
 from torch_repro._commands.gate import minified_with_blobs
-from torch_repro._commands.manifest_edit import update_manifest
 from torch_repro._commands.minify import Options, Result, minify
 from torch_repro._errors import ReproError
+from torch_repro._reduce.scrubbing import may_read_numbers, numbers_in
 from torch_repro._store.files import publish, scratch
-from torch_repro._store.repro import MANIFEST, OTHERS, Repro
-from torch_repro._targets.writer import libraries_of, write_targets
+from torch_repro._store.manifest_edit import update_manifest
+from torch_repro._store.repro import MANIFEST, OTHERS, SOURCE, Repro
+from torch_repro._targets.writer import labels_named_by, libraries_of, write_targets
 
 
-def export(repro: Repro, out: Path, say: Callable[[str], None]) -> Result:
+@dataclass(frozen=True)
+class Export:
+    """`kept` is what it still holds of the user's, as `disclosure` lists it."""
+
+    result: Result
+    kept: dict[str, list[str]]
+
+
+def export(repro: Repro, out: Path, say: Callable[[str], None]) -> Export:
     destination = Path(os.path.abspath(out))
     taken = ReproError(f"{out} exists, and export replaces nothing: remove it, or choose another --out.")
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise taken
     # Under Bazel, `repro.path` holds links to the source tree, and no build file.
     home = (repro.path / MANIFEST).resolve().parent
-    with scratch(destination.parent) as staging:
-        result = minify(
-            minified_with_blobs(repro, say) or repro, Options(out=staging / "export", scrub=True), say
-        )
+    with scratch(destination.resolve().parent) as staging:
+        result = minify(_starting_point(repro, say), Options(out=staging / "export", scrub=True), say)
         shutil.rmtree(result.repro.path / OTHERS, ignore_errors=True)
         shared = update_manifest(result.repro, replace(result.repro.manifest, local_only=False))
         given = libraries_of(home, destination, shared.manifest)
         write_targets(shared, name=destination.name, destination=destination, given=given)
-        if not publish(shared.path, destination):
+        if not publish(shared.path, destination.resolve()):
             raise taken
-    return replace(result, repro=Repro.open(destination))
+    result = replace(result, repro=Repro.open(destination))
+    labels = labels_named_by(destination)
+    return Export(result, result.kept | ({"labels": labels} if labels else {}))
+
+
+def _starting_point(repro: Repro, say: Callable[[str], None]) -> Repro:
+    """minified/ saves most of the search, unless a cut may have written a value of a tensor into its graph."""
+    minified = minified_with_blobs(repro, say)
+    if not minified:
+        return repro
+    original, reduced = (parse_case(form.source, form.path / SOURCE) for form in (repro, minified))
+    is_scrubbed = (
+        minified.manifest.minified and minified.manifest.minified.scrubbed and minified.manifest.format > 1
+    )
+    has_new_numbers = (
+        numbers_in(reduced) - numbers_in(original) or reduced.symbols or reduced.stage != original.stage
+    )
+    if may_read_numbers(original) and has_new_numbers and not is_scrubbed:
+        say(f"{minified.path} may hold a number that was read from your data, so the search starts again.")
+        return repro
+    return minified

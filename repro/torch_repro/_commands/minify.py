@@ -12,23 +12,25 @@ from pathlib import Path
 from typing import IO
 
 from torch_repro._case.case import Case
-from torch_repro._case.inputs import Stored
 from torch_repro._case.parser import parse_case
-from torch_repro._commands.destination import destination_for
+from torch_repro._commands.bazel.surroundings import installed_torch
+from torch_repro._commands.destination import destination_for, files_of, install, is_complete_result
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
+from torch_repro._reduce.disclosure import disclosure
 from torch_repro._reduce.journal import JOURNAL, Journal, subject_for
 from torch_repro._reduce.names import with_short_names, without_sources
 from torch_repro._reduce.oracle import TRIES_WHEN_BROKEN, WorkerOracle
 from torch_repro._reduce.problem import Problem
 from torch_repro._reduce.reduction import Reduction, reduce, require_reproduced
 from torch_repro._reduce.result import Finisher
+from torch_repro._reduce.scrubbing import DiscreetOracle, private_parts, with_synthetic_values
 from torch_repro._replay import stored
 from torch_repro._replay.filing import name_for, relative_roots
 from torch_repro._replay.verdict import Failure, Verdict
 from torch_repro._replay.workers import Job, Workers
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish_over, scratch
-from torch_repro._store.manifest import WRONG_RESULTS, Manifest, Minified, Origin
+from torch_repro._store.manifest import WRONG_RESULTS, Cause, Manifest, Minified, Origin
 from torch_repro._store.repro import MANIFEST, MINIFIED, OTHERS, Repro
 
 # How many of the last accepted cases are tried in a fresh process, before the original.
@@ -70,6 +72,15 @@ class Result:
         return replace(parse_case(self.repro.source), state=self.repro.manifest.state)
 
     @property
+    def kept(self) -> dict[str, list[str]]:
+        """What a scrubbed result and its others still hold of the user's."""
+        kept: dict[str, list[str]] = {}
+        for repro in (self.repro, *map(Repro.open, self.others)):
+            for key, items in disclosure(Result(repro, 0).case, repro.manifest).items():
+                kept[key] = list(dict.fromkeys([*kept.get(key, []), *items]))
+        return kept
+
+    @property
     def others(self) -> list[Path]:
         return sorted(path.parent for path in self.repro.path.glob(f"{OTHERS}/*/{MANIFEST}"))
 
@@ -78,40 +89,67 @@ def minify(repro: Repro, options: Options, say: Callable[[str], None]) -> Result
     started = time.monotonic()
     out = destination_for("minify", repro, options.out)
     case = stored.case_of(repro)
-    earlier = _result_of(repro, out, options) if (out / MANIFEST).exists() else None
     resumed = options.resume and _result_of(repro, options.resume, options)
-    with scratch(out.parent) as work, _progress_file(out) as progress:
-        if resumed and Result(resumed, 0).record.complete:
-            shutil.copytree(resumed.path, work / MINIFIED, copy_function=shutil.copyfile)
-            for directory, _, _ in os.walk(work / MINIFIED):
-                os.chmod(directory, 0o755)
+    with scratch(out.resolve().parent) as work, _progress_file(out) as progress:
+        staged = work / MINIFIED
+        if resumed and _is_final(resumed):
+            _copy_result(resumed.path, staged)
             queries = Result(resumed, 0).record.queries
         else:
-            journals = [Path(progress.name), *(r.path / JOURNAL for r in (earlier, resumed) if r)]
+            # Each journal says for itself which search it is of.
+            places = [out, *([options.resume] if options.resume else [])]
+            journals = [path for place in places for path in (_progress_path(place), place / JOURNAL)]
             try:
                 problem = _Minification(repro, case, options, out, say, started).run(work, journals, progress)
             except (CannotJudge, DoesNotFail) as error:
                 progress.truncate(0) if isinstance(error, DoesNotFail) else None
                 raise type(error)(f"{repro.path}: {error}") from None
             queries = problem.queries if options.resume else problem.new_queries
-        if earlier and Result(earlier, 0).record.complete and (work / MINIFIED / JOURNAL).exists():
+        complete = Result(Repro.open(staged), 0).record.complete
+        if complete or not is_complete_result(out, repro):
+            install("minify", staged, out)
+        elif _result_of(repro, out, options):
             say("The earlier result is complete, so it stays.")
         else:
-            publish_over(work / MINIFIED, out)
-        progress.truncate(0)
+            raise ReproError(
+                f"The search was cut short, so the complete result in {out} stays, which was made with other "
+                "flags: run this again to go on, or choose another --out."
+            )
+        # A scrubbed result holds no journal, so an incomplete one goes on from the file beside it.
+        if complete or not options.scrub:
+            progress.truncate(0)
     return Result(Repro.open(out), queries)
 
 
 def _result_of(repro: Repro, path: Path, options: Options) -> Repro | None:
     result = Repro.open(path)
     record = result.manifest.minified
-    return result if record and (record.parent, record.scrubbed) == (repro.digest, options.scrub) else None
+    if not record or not repro.has_digest(record.parent) or record.scrubbed != options.scrub:
+        return None
+    # Format 1 called a result scrubbed that still held values.
+    return None if record.scrubbed and result.manifest.format == 1 else result
+
+
+def _is_final(result: Repro) -> bool:
+    return Result(result, 0).record.complete and result.manifest.toolchain.torch == installed_torch()
+
+
+def _copy_result(result: Path, staged: Path) -> None:
+    """File by file, as Bazel's outputs are read-only."""
+    for name in files_of("minify", result):
+        (staged / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(result / name, staged / name)
+
+
+def _progress_path(out: Path) -> Path:
+    out = Path(os.path.abspath(out))
+    return out.with_name(f".{out.name}.{JOURNAL}")
 
 
 @contextlib.contextmanager
 def _progress_file(out: Path) -> Iterator[IO[str]]:
     """The journal while it grows, which is what survives `kill -9`. Its lock keeps a second run out."""
-    path = out.with_name(f".{out.name}.{JOURNAL}")
+    path = _progress_path(out)
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -150,11 +188,18 @@ class _Minification:
             timeouts = stored.timeouts_of(manifest, options.timeout)
             oracle = WorkerOracle(workers, blobs, plan, timeouts, self._is_over)
             toolchain = workers.call(Job("torch_repro._compat.process:toolchain"))
-            trusted = manifest.verified_digest == repro.digest and toolchain.torch == manifest.toolchain.torch
-            journal = Journal(subject_for(repro.digest, toolchain, timeouts), progress)
+            trusted = repro.is_as_verified and toolchain.torch == manifest.toolchain.torch
+            journal = Journal(
+                subject_for(repro.stable_digest, toolchain, timeouts), progress, terse=options.scrub
+            )
             for path in journals:
                 journal.read(path)
-            problem = Problem(oracle, journal, options.max_queries, manifest.attempts)
+            problem = Problem(
+                DiscreetOracle(oracle) if options.scrub else oracle,
+                journal,
+                options.max_queries,
+                manifest.attempts,
+            )
             self.say(f"operations: {self.case.op_count:,}, bytes: {self.case.tensor_bytes:,}")
             try:
                 reduction = self._reduce(problem, expected, trusted)
@@ -165,6 +210,12 @@ class _Minification:
                 oracle.plan = replace(plan, builds=True)
                 problem.start_again("built.", manifest.attempts)
                 reduction = self._reduce(problem, expected, trusted)
+            except CannotJudge:
+                # With no failure among them, the answers tell of this environment and not of the repro.
+                progress.truncate(0) if not any(seen.failure for seen in journal.answers.values()) else None
+                raise
+            if options.scrub:
+                reduction = self._scrubbed(reduction, problem, expected)
             oracle.should_stop = bool
             self._write(
                 work / MINIFIED, reduction, expected, problem, Finisher(oracle, fresh, problem.attempts)
@@ -182,6 +233,29 @@ class _Minification:
 
         return reduce(problem, self.case, expected, trusted=trusted, report=report)
 
+    def _scrubbed(self, reduction: Reduction, problem: Problem, expected: Failure) -> Reduction:
+        """Has only cases that hold none of the user's values."""
+        self.say("looking for synthetic values that fail too")
+        case = with_synthetic_values(problem, reduction.history[-1], expected)
+        if left := private_parts(case):
+            raise ReproError(
+                f"{self.repro.path} cannot be scrubbed: {self._why_private(problem)} {', '.join(left)}."
+            )
+        tried = [
+            (failure, with_synthetic_values(problem, other, failure)) for failure, other in reduction.others
+        ]
+        others = [(failure, other) for failure, other in tried if not private_parts(other)]
+        complete = reduction.complete and (len(others) == len(tried) or not self._has_ended(problem))
+        return replace(reduction, history=[case], others=others, complete=complete)
+
+    def _has_ended(self, problem: Problem) -> bool:
+        return self._is_over() or problem.new_queries == problem.max_queries
+
+    def _why_private(self, problem: Problem) -> str:
+        if self._has_ended(problem):
+            return "the search ended before it replaced the saved data of"
+        return "no synthetic values fail too, so the bug needs the saved data of"
+
     def _write(
         self, staged: Path, reduction: Reduction, expected: Failure, problem: Problem, finisher: Finisher
     ) -> None:
@@ -194,27 +268,17 @@ class _Minification:
             if (verdict := _confirm(finisher, staged, case, expected, manifest)).value == "reproduced":
                 break
         require_reproduced(verdict)
-        if not complete:
+        if not complete and not self.options.scrub:
             (staged / JOURNAL).write_text(problem.journal.text())
         for failure, other in reduction.others if complete else ():
-            try:
-                other, place = self._presentable(other), staged.with_name("other")
-            except ReproError:
-                continue
+            other, place = self._presentable(other), staged.with_name("other")
             manifest = functools.partial(self._manifest, other, problem, False, self.out / OTHERS / "name")
             if _confirm(finisher, place, other, failure, manifest).value == "reproduced":
                 (staged / OTHERS).mkdir(exist_ok=True)
                 publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
 
     def _presentable(self, case: Case) -> Case:
-        if not self.options.scrub:
-            return with_short_names(case)
-        if saved := [name for name, tensor in case.tensors.items() if isinstance(tensor.data, Stored)]:
-            need = "the bug needs" if not self._is_over() else "the search ended before it replaced"
-            raise ReproError(
-                f"{self.repro.path} cannot be scrubbed: {need} the saved data of {', '.join(saved)}."
-            )
-        return without_sources(with_short_names(case))
+        return without_sources(with_short_names(case)) if self.options.scrub else with_short_names(case)
 
     def _manifest(
         self, case: Case, problem: Problem, complete: bool, place: Path, verdict: Verdict, standalone: bool
@@ -224,14 +288,18 @@ class _Minification:
         sizes = (self.case.op_count, case.op_count, self.case.tensor_bytes)
         code = "\n".join([*case.imports, *case.prelude])
         imports = tuple(name for name in parent.imports if name in code)
+        causes = failure.signature.causes
+        if scrub:
+            causes = tuple(dict.fromkeys(Cause(cause.ops, around=cause.around) for cause in causes))
         return replace(
             parent,
             kind=failure.kind,
             summary=failure.summary,
-            signature=failure.signature,
+            signature=replace(failure.signature, causes=causes),
             verified=True,
             expect="fail",
             owner="" if scrub else parent.owner,
+            upstream_issue="" if scrub else parent.upstream_issue,
             workaround="" if scrub else parent.workaround,
             notes=(),
             origin=Origin(),
@@ -240,7 +308,7 @@ class _Minification:
             toolchain=verdict.observation.toolchain or parent.toolchain,
             imports=imports,
             import_roots=relative_roots(self.repro.import_roots, place) if imports and not scrub else (),
-            minified=Minified(self.repro.digest, complete, problem.queries, *sizes, scrub, standalone),
+            minified=Minified(self.repro.stable_digest, complete, problem.queries, *sizes, scrub, standalone),
         )
 
 

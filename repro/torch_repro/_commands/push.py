@@ -28,7 +28,7 @@ def push(repros: Sequence[Repro], store: str) -> int:
     for repro, workspace in zip(repros, workspaces, strict=True):
         digests = sorted(workspace.pushed_blobs() | set(repro.manifest.blobs))
         replace_text(workspace.root / BLOB_INDEX, "".join(f"{digest}\n" for digest in digests))
-        rewrite_targets(repro)
+        rewrite_targets(repro, blobs_only=True)
     return sent
 
 

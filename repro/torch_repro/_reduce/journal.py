@@ -7,6 +7,7 @@ That is all that resuming is, and it is why a chain of short runs gives the byte
 import contextlib
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -24,11 +25,14 @@ def subject_for(digest: str, toolchain: Toolchain, timeouts: dict[str, float]) -
 
 
 class Journal:
-    """`subject` names the minification: lines about another are ignored."""
+    """`subject` names the minification: lines about another are ignored.
 
-    def __init__(self, subject: str = "", sink: IO[str] | None = None) -> None:
+    A `terse` journal leaves out what a failure says, which may quote the user's values.
+    """
+
+    def __init__(self, subject: str = "", sink: IO[str] | None = None, *, terse: bool = False) -> None:
         self.answers: dict[str, Observation] = {}
-        self._subject, self._sink = subject, sink
+        self._subject, self._sink, self._terse = subject, sink, terse
 
     def read(self, path: Path) -> None:
         """A line that a killed run left unfinished is skipped."""
@@ -49,4 +53,8 @@ class Journal:
         return "".join(self._line(key) + "\n" for key in sorted(self.answers))
 
     def _line(self, key: str) -> str:
-        return json.dumps([self._subject, key, schema.to_plain(self.answers[key])])
+        answer = self.answers[key]
+        if self._terse:
+            failure = answer.failure and replace(answer.failure, summary="", detail="", gap=0.0)
+            answer = Observation(answer.outcome, failure)
+        return json.dumps([self._subject, key, schema.to_plain(answer)])

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from torch_repro._case.case import Case
 from torch_repro._case.edit import SUBGRAPH_PREFIX, Namer, global_names, renamed
+from torch_repro._case.graph import Node
 from torch_repro._case.inputs import Storage, Symbol
 
 
@@ -32,6 +33,6 @@ def with_short_names(case: Case) -> Case:
 
 def without_sources(case: Case) -> Case:
     for function in case.functions:
-        nodes = tuple(replace(node, source="", module="") for node in function.nodes)
+        nodes = tuple(Node(node.name, node.target, node.args, node.kwargs) for node in function.nodes)
         case = case.with_function(replace(function, nodes=nodes))
     return case

@@ -1,20 +1,25 @@
 """Writes a case and its failure as a repro directory."""
 
+import contextlib
 import hashlib
+import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from torch_repro._case.case import Case
+from torch_repro._case.parser import parse_case
 from torch_repro._case.printer import print_case, print_function
+from torch_repro._errors import ReproError
+from torch_repro._replay.refilling import refill
 from torch_repro._replay.subject import Plan
 from torch_repro._replay.verdict import Failure
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish, scratch
-from torch_repro._store.manifest import Manifest, Toolchain
-from torch_repro._store.repro import Repro
+from torch_repro._store.manifest import FORMAT, Manifest, Toolchain
+from torch_repro._store.repro import MANIFEST, Repro
 from torch_repro._targets import write_targets
 
 TITLES = {
@@ -48,7 +53,7 @@ def manifest_for(
 def write_repro(directory: Path, case: Case, manifest: Manifest, blobs: Blobs) -> Repro:
     """Fills a staging directory. The manifest gets its stage, state and blobs from the case."""
     sizes = {digest: blobs.size(digest) for digest in case.blobs}
-    manifest = replace(manifest, stage=case.stage, state=case.state, blobs=sizes)
+    manifest = replace(manifest, format=FORMAT, stage=case.stage, state=case.state, blobs=sizes)
     source = print_case(case, f"{TITLES[manifest.kind]} under torch.compile.")
     digest = Repro(directory, manifest, source, blobs).digest if manifest.verified else ""
     return Repro.write(directory, replace(manifest, verified_digest=digest), source, blobs)
@@ -65,13 +70,56 @@ def file_repro(
 ) -> Path:
     """Adds a repro with its target below `out`. If the same failure is already there, that one stays."""
     name = name_for(case, manifest)
-    destination = out / name
-    manifest = replace(manifest, import_roots=relative_roots(import_roots, destination))
+    manifest = replace(manifest, import_roots=relative_roots(import_roots, out / name))
     with scratch(out) as staging:
         repro = write_repro(staging / name, case, manifest, blobs)
-        write_targets(repro, name=name, destination=destination, build_system=build_system)
-        publish(repro.path, destination)
-    return destination
+
+        def add_target(place: Path) -> None:
+            write_targets(repro, name=place.name, destination=place, build_system=build_system)
+
+        return place_repro(repro, out, add_target)
+
+
+def place_repro(staged: Repro, out: Path, add_target: Callable[[Path], None]) -> Path:
+    """Moves a repro below `out`, or gives its tensors to the one that is there and lacks them.
+
+    If that one cannot be read, or was edited so that they do not fit, the new one goes beside it.
+    """
+    name = staged.path.name
+    for place in [] if (out / name).exists() else sorted(out.glob(f"{staged.manifest.kind}_*")):
+        with contextlib.suppress(ReproError, OSError):
+            if _is_same(old := Repro.open(place), staged) and refill(old, staged):
+                return place
+    for number in itertools.count(1):
+        place = out / (name if number == 1 else f"{name}_{number}")
+        if not (place / MANIFEST).exists():
+            for path in staged.path.glob("BU*"):
+                path.unlink()
+            add_target(place)
+            if publish(staged.path, place):
+                break
+        with contextlib.suppress(ReproError):
+            if refill(Repro.open(place), staged):
+                break
+    return place
+
+
+def _is_same(old: Repro, new: Repro) -> bool:
+    """A name covers source lines and differs between releases, so one repro may come under several."""
+
+    def facts(repro: Repro) -> tuple[object, ...]:
+        return (
+            repro.manifest.verified,
+            repro.manifest.toolchain.torch,
+            repro.manifest.stage,
+            repro.manifest.minified,
+        )
+
+    def graph(repro: Repro) -> list[str]:
+        return [print_function(function, comments=False) for function in parse_case(repro.source).functions]
+
+    known, seen = (Failure(repro.manifest.kind, repro.manifest.signature) for repro in (old, new))
+    return facts(old) == facts(new) and (known == seen or known.is_same(seen)) and graph(old) == graph(new)
 
 
 def name_for(case: Case, manifest: Manifest) -> str:

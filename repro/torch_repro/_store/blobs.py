@@ -66,4 +66,6 @@ class Blobs:
 
     def copy(self, digest: str, directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)
+        # What is there may be a link into a store that others read.
+        (directory / digest).unlink(missing_ok=True)
         shutil.copyfile(self.path(digest), directory / digest)

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from torch_repro._errors import ReproError
 from torch_repro._store.limits import Limit
+from torch_repro._store.line_ends import encoded_like
 
 SCRATCH_PREFIX = ".torch-repro-"
+GITIGNORE = ".gitignore"
 _SET_ASIDE = ".set-aside"
 _ATTEMPTS = 100
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
@@ -38,17 +40,29 @@ def read_text(path: Path, limit: Limit) -> str:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """Readers see the old text or the new, never a part."""
+    """Readers see the old text or the new, never a part.
+
+    `text` is as `read_text` gives it. The file keeps its line ends, byte-order mark and mode, and a link to it
+    stays a link.
+    """
+    path = Path(os.path.realpath(path))
+    old = path.read_bytes() if path.is_file() else None
+    new = encoded_like(old or b"", text)
+    if new == old:
+        return
     with scratch(path.parent) as staging:
-        (staging / path.name).write_text(text, encoding="utf-8")
-        (staging / path.name).replace(path)
+        (staging / "text").write_bytes(new)
+        if old is not None:
+            shutil.copymode(path, staging / "text")
+        (staging / "text").replace(path)
 
 
 @contextlib.contextmanager
 def scratch(parent: Path | None = None) -> Iterator[Path]:
     """A directory for work in progress, in `parent` or the temporary directory.
 
-    Its owner holds a lock on it, which tells the next run what a killed one left behind.
+    Its owner holds a lock on it, which tells the next run what a killed one left behind. Git ignores all of it,
+    as it may hold the user's tensors.
     """
     parent = (parent or Path(tempfile.gettempdir())).absolute()
     made = [path for path in (parent, *parent.parents) if not path.exists()]
@@ -85,6 +99,7 @@ def _held_directory(parent: Path) -> Iterator[Path]:
                     continue
                 raise
             stack.callback(_remove, path)
+            (path / GITIGNORE).write_text("*\n")
             yield path
             return
 
@@ -92,7 +107,8 @@ def _held_directory(parent: Path) -> Iterator[Path]:
 def sweep(parent: Path) -> None:
     for path in parent.glob(SCRATCH_PREFIX + "*"):
         with contextlib.suppress(OSError), locked(path):
-            _remove(path)
+            if not path.is_symlink():
+                _remove(path)
 
 
 def _remove(directory: Path) -> None:
@@ -100,15 +116,22 @@ def _remove(directory: Path) -> None:
     with contextlib.suppress(OSError):
         for earlier in directory.glob(f"{_SET_ASIDE}/*"):
             publish(earlier, directory.parent / earlier.name)
-        shutil.rmtree(directory, ignore_errors=True)
+        # The .gitignore goes last, in case we die halfway.
+        for path in directory.iterdir():
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            elif path.name != GITIGNORE:
+                path.unlink(missing_ok=True)
+        if {path.name for path in directory.iterdir()} <= {GITIGNORE}:
+            shutil.rmtree(directory, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def locked(directory: Path) -> Iterator[None]:
-    """Raises BlockingIOError if another process holds the directory."""
+def locked(directory: Path, *, wait: bool = False) -> Iterator[None]:
+    """Raises BlockingIOError if another process holds the directory, unless it is to `wait`."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)

@@ -1,6 +1,7 @@
 """Bounds on what a repro may ask of this machine, well above real use."""
 
 import os
+import re
 from dataclasses import dataclass
 
 from torch_repro._errors import ReproError
@@ -30,3 +31,13 @@ SOURCE_LINES = Limit("lines of source", 200_000)
 SOURCE_TOKENS = Limit("words and signs of source", 2_000_000)
 GRAPH_NODES = Limit("operations", 100_000)
 TENSOR_BYTES = Limit("bytes of tensors", 1 << 40)
+
+# Words, numbers and signs. Punctuation that only separates or closes costs no memory.
+_TOKEN = re.compile(r"\w+|[^\w\s,.)\]}]")
+
+
+def check_source(source: str, where: object) -> None:
+    """Python's syntax tree takes hundreds of bytes for each token, so call this before making one."""
+    SOURCE_LINES.check(source.count("\n"), where)
+    if len(source) > SOURCE_TOKENS.bound:
+        SOURCE_TOKENS.check(_TOKEN.subn("", source)[1], where)

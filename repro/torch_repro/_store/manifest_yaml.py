@@ -49,12 +49,28 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def dump_manifest(manifest: Manifest) -> str:
-    return yaml.dump(schema.to_plain(manifest), Dumper=_Dumper, sort_keys=False, width=1 << 20)
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    """On one line, so that it can be put anywhere in a file."""
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def dump_plain(data: Any, *, flow: bool = False, sort: bool = False) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=sort, width=1 << 20, default_flow_style=flow)
+
+
+def dump_manifest(manifest: Manifest, *, sort: bool = False) -> str:
+    return dump_plain(schema.to_plain(manifest), sort=sort)
 
 
 def read_manifest(path: Path) -> Manifest:
-    data = _load(read_text(path, limits.MANIFEST_BYTES), path)
+    return parse_manifest(read_text(path, limits.MANIFEST_BYTES), path)
+
+
+def parse_manifest(text: str, path: Path) -> Manifest:
+    data = _load(text, path)
     if isinstance(data, dict):
         data = {key: _as_text(key, value) for key, value in data.items()}
         version = next((value for key, value in data.items() if str(key).lower() == "format"), FORMAT)

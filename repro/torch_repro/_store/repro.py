@@ -10,7 +10,10 @@ from pathlib import Path
 from torch_repro._errors import ReproError
 from torch_repro._store import limits, schema
 from torch_repro._store.blobs import Blobs
+from torch_repro._store.code_digest import code_digest
 from torch_repro._store.files import read_text
+from torch_repro._store.format_1_text import earlier_texts
+from torch_repro._store.ignoring import ignore_blobs
 from torch_repro._store.manifest import Manifest
 from torch_repro._store.manifest_yaml import dump_manifest, read_manifest
 
@@ -53,20 +56,37 @@ class Repro:
         path.mkdir(parents=True, exist_ok=True)
         (path / SOURCE).write_text(source, encoding="utf-8")
         (path / MANIFEST).write_text(dump_manifest(manifest), encoding="utf-8")
+        if manifest.blobs:
+            ignore_blobs(path)
         for digest in manifest.blobs:
             blobs.copy(digest, path / STORAGES)
-        if manifest.blobs:
-            # Blobs are the user's weights and data, and must not travel by accident.
-            (path / ".gitignore").write_text(f"/{STORAGES}/\n")
         return cls(path, manifest, source, Blobs((path / STORAGES,)))
 
     @property
     def digest(self) -> str:
-        """Covers what a verdict depends on, and not what people note beside it, such as `owner`."""
+        """The digest as this repro's own format defines it. To compare a recorded one, use `has_digest`."""
+        return self._digest_with(self.source) if self.manifest.format == 1 else self.stable_digest
+
+    @property
+    def stable_digest(self) -> str:
+        """Covers what a verdict depends on, and neither the layout of repro.py nor notes such as `owner`."""
+        limits.check_source(self.source, self.path / SOURCE)
+        return self._digest_with(code_digest(self.source))
+
+    def has_digest(self, recorded: str) -> bool:
+        """Whether nothing that matters has changed since a digest of either format was recorded."""
+        if not recorded or recorded == self.stable_digest:
+            return bool(recorded)
+        return any(recorded == self._digest_with(text) for text in earlier_texts(self.source))
+
+    @property
+    def is_as_verified(self) -> bool:
+        return self.has_digest(self.manifest.verified_digest)
+
+    def _digest_with(self, code: str) -> str:
         manifest = schema.to_plain(self.manifest)
         judged = {key: manifest[key] for key in _JUDGED if key in manifest}
-        text = json.dumps([self.source, judged], sort_keys=True, default=str)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(json.dumps([code, judged], sort_keys=True, default=str).encode()).hexdigest()
 
     @property
     def import_roots(self) -> list[Path]:
@@ -78,7 +98,7 @@ class Repro:
             return None
         result = Repro.open(self.path / MINIFIED)
         record = result.manifest.minified
-        return result if record and record.parent == self.digest else None
+        return result if record and self.has_digest(record.parent) else None
 
     def awaits_minifying(self) -> bool:
         """A known bug that is no result itself, and has no fresh and complete one."""

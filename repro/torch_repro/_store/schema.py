@@ -39,6 +39,11 @@ def to_plain(value: Any) -> Any:
     return value
 
 
+def field_name(spelling: object) -> str:
+    """The field that a key stands for, however people have spelled it."""
+    return str(spelling).strip().lower().replace("-", "_")
+
+
 def default_of(field: "dataclasses.Field[Any]") -> Any:
     return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
@@ -92,7 +97,7 @@ _hints = functools.cache(typing.get_type_hints)
 def _record(cls: Any, data: dict[Any, Any], key: str) -> Any:
     hints, prefix, values = _hints(cls), f"{key}." if key else "", {}
     for spelling, item in data.items():
-        name = str(spelling).strip().lower().replace("-", "_")
+        name = field_name(spelling)
         if name not in hints:
             near = difflib.get_close_matches(name, hints, n=1)
             advice = f" (did you mean `{near[0]}`?)" if near else ""

@@ -62,12 +62,18 @@ class Call:
         return next((keyword for keyword in self.node.keywords if keyword.arg == name), None)
 
     def get(self, name: str) -> object:
-        """None if the attribute is absent or is not a literal."""
+        """None if the attribute is absent, or is neither a literal nor a constant of this file."""
         keyword = self._keyword(name)
         try:
-            return ast.literal_eval(keyword.value) if keyword else None
+            return ast.literal_eval(self._resolved(keyword.value)) if keyword else None
         except (ValueError, TypeError):
             return None
+
+    def _resolved(self, value: ast.expr) -> ast.expr:
+        for statement in ast.parse(self.text).body if isinstance(value, ast.Name) else ():
+            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == ast.unparse(value):
+                return statement.value
+        return value
 
     def strings(self, name: str) -> list[str]:
         keyword = self._keyword(name)
@@ -90,24 +96,49 @@ class Call:
         return self._splice(end, end, f",\n{_INDENT}{entry}")
 
     def replace_items(self, name: str, ours: re.Pattern[str], items: list[str]) -> "Call":
-        """Makes `items` the strings of a list attribute that match `ours`, and keeps the rest."""
-        if sorted(filter(ours.fullmatch, self.strings(name))) == sorted(items):
+        """Makes `items` the strings of a list attribute that match `ours`. The rest keep their places."""
+        present = [text for text in self.strings(name) if ours.fullmatch(text)]
+        if sorted(present) == sorted(items):
             return self
         keyword = self._keyword(name)
         if not keyword:
             return self.set(name, items)
         start, end = self._span(keyword.value)
-        if isinstance(self.get(name), list) and "#" not in self.text[start:end]:
+        if self.text[start:end] == render(self.strings(name)):
+            # It is sorted and laid out as buildifier would, and stays so.
             return self.set(name, [item for item in self.strings(name) if not ours.fullmatch(item)] + items)
-        spans = sorted(self._span(node) for node, text in _strings(keyword.value) if ours.fullmatch(text))
-        if not spans:
-            return self._splice(start, start, f"{render(items)} + ")
+        stale = sorted(
+            self._span(node) for node, text in _strings(keyword.value) if text in {*present} - {*items}
+        )
+        new = [item for item in items if item not in present]
         text = self.text
-        for start, end in reversed(spans[1:] if items else spans):
-            text = text[:start].rstrip() + re.sub(r"\A\s*,", "", text[end:])
-        if items:
-            text = text[: spans[0][0]] + f",\n{_INDENT * 2}".join(map(quote, items)) + text[spans[0][1] :]
-        return self._splice(0, len(self.text), text)
+        for index, span in reversed(list(enumerate(stale))):
+            text = (
+                text[: span[0]] + quote(new[index]) + text[span[1] :]
+                if index < len(new)
+                else _without(text, *span)
+            )
+        call = self._splice(0, len(self.text), text)
+        return call._appended(name, ours, new[len(stale) :]) if len(new) > len(stale) else call
+
+    def _appended(self, name: str, ours: re.Pattern[str], items: list[str]) -> "Call":
+        keyword = self._keyword(name)
+        assert keyword
+        lists = [node for node in ast.walk(keyword.value) if isinstance(node, ast.List)]
+        with_ours = (node for node in lists if any(ours.fullmatch(text) for _, text in _strings(node)))
+        target = next(with_ours, keyword.value)
+        start, _ = self._span(target)
+        if not isinstance(target, ast.List):
+            return self._splice(start, start, f"{render(items)} + ")
+        if not target.elts:
+            return self._splice(start + 1, start + 1, ", ".join(map(quote, items)))
+        first, end = self._span(target.elts[-1])
+        indent = self.text[self.text.rfind("\n", 0, first) + 1 : first]
+        rest = re.compile(r"([ \t]*,)?[ \t]*(#.*)?\n").match(self.text, end)
+        if indent.strip() or not rest:
+            return self._splice(end, end, "".join(f", {quote(item)}" for item in items))
+        lines = "".join(f"{indent}{quote(item)},\n" for item in items)
+        return self._splice(end, rest.end(), ("" if rest[1] else ",") + rest[0] + lines)
 
     def _span(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
         lines = self.text.split("\n")
@@ -123,6 +154,16 @@ class Call:
     def _splice(self, start: int, end: int, new: str) -> "Call":
         text = self.text[:start] + new + self.text[end:]
         return next(call for call in _calls(text) if call.node.lineno == self.node.lineno)
+
+
+def _without(text: str, start: int, end: int) -> str:
+    """Takes an item out of a list with its comma, and with its line if nothing else is on that."""
+    before, after = text[:start], re.sub(r"\A((?:\s|#.*\n)*),[ \t]*", r"\1", text[end:])
+    if after.startswith("]"):
+        return re.sub(r",[ \t]*\Z", "", before) + after
+    if before.rstrip(" \t").endswith("\n") and after.startswith("\n"):
+        return before.rstrip(" \t") + after[1:]
+    return before + after
 
 
 def _strings(node: ast.expr) -> Iterator[tuple[ast.Constant, str]]:

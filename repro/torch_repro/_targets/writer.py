@@ -30,11 +30,12 @@ def write_targets(
     destination: Path,
     build_system: str | None = None,
     given: dict[str, Value] | None = None,
+    blobs_only: bool = False,
 ) -> None:
     """Writes the build file into `repro.path`, which is or will become `destination`.
 
     A new file gets the `given` attributes too. Of an existing file, only the attributes that repeat the
-    manifest are changed.
+    manifest are changed, or with `blobs_only` just `data`.
     """
     workspace = Workspace.around(destination, build_system)
     system = build_system or (workspace.build_system if workspace else _system_in_use(destination))
@@ -43,18 +44,18 @@ def write_targets(
     blobs = [(_STORE if digest in pushed else f"{STORAGES}/") + digest for digest in sorted(manifest.blobs)]
     existing = build_file(repro.path, system) or build_file(destination, system)
     if existing:
-        text = _updated(_macro_call(existing), manifest, blobs)
+        text = _updated(_macro_call(existing), {} if blobs_only else _from_manifest(manifest), blobs)
     else:
         attributes = {"name": re.sub(r"[^A-Za-z0-9_.+-]", "_", name), "data": blobs, **(given or {})}
         text = _new(manifest, attributes, destination, workspace, system)
     replace_text(repro.path / (existing.name if existing else BUILD_FILES[system][0]), text)
 
 
-def rewrite_targets(repro: Repro) -> None:
+def rewrite_targets(repro: Repro, *, blobs_only: bool = False) -> None:
     """Brings the build files that a repro has in line with its manifest."""
     for system in BUILD_FILES:
         if build_file(repro.path, system):
-            write_targets(repro, name="", destination=repro.path, build_system=system)
+            write_targets(repro, name="", destination=repro.path, build_system=system, blobs_only=blobs_only)
 
 
 def libraries_of(original: Path, destination: Path, manifest: Manifest) -> dict[str, Value]:
@@ -64,6 +65,12 @@ def libraries_of(original: Path, destination: Path, manifest: Manifest) -> dict[
     if not workspace or not path or Workspace.around(original) != workspace:
         return {}
     return libraries_in(_macro_call(path), original, workspace, manifest)
+
+
+def labels_named_by(directory: Path) -> list[str]:
+    """The other targets of the workspace that a repro's build file names."""
+    calls = [_macro_call(path) for system in BUILD_FILES if (path := build_file(directory, system))]
+    return [label for call in calls for name in ("deps", "runner") for label in call.strings(name)]
 
 
 def target_label(directory: Path, workspace: Workspace) -> str | None:
@@ -111,8 +118,8 @@ def _from_manifest(manifest: Manifest) -> dict[str, Value]:
     return attributes | ({"local_only": True} if manifest.local_only else {})
 
 
-def _updated(call: Call, manifest: Manifest, blobs: list[str]) -> str:
-    for name, value in _from_manifest(manifest).items():
+def _updated(call: Call, attributes: dict[str, Value], blobs: list[str]) -> str:
+    for name, value in attributes.items():
         if call.get(name) != value:
             call = call.set(name, value)
     return call.replace_items("data", _BLOB, blobs).text

@@ -5,7 +5,7 @@ from torch_repro._cli.terminal import Outcome, count, progress, shown
 from torch_repro._errors import Exit
 from torch_repro._store.repro import Repro
 
-HELP = "write a repro's minified form alone, with none of your data, names or paths: fit to share"
+HELP = "write a repro's minified form alone, with none of your data or paths, and list what it still holds"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,11 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.export import export
+    from torch_repro._reduce.disclosure import disclosure_lines
 
-    result = export(Repro.open(args.repro), args.out, progress)
+    exported = export(Repro.open(args.repro), args.out, progress)
+    result = exported.result
     ops, imports = result.record.ops_after, result.repro.manifest.imports
-    lines = [f"{shown(result.repro.path)} has {count(ops, 'operation')}, and no saved tensor."]
+    lines = [f"{shown(result.repro.path)} has {count(ops, 'operation')}, and only synthetic tensors."]
+    lines += disclosure_lines(exported.kept)
     if imports:
         lines.append(f"It names and imports {', '.join(imports)}, so whoever runs it needs that code too.")
-    data = {"out": str(result.repro.path), "ops": ops, "imports": list(imports)}
+    data = {"out": str(result.repro.path), "ops": ops, "imports": list(imports), "kept": exported.kept}
     return Outcome(Exit.OK, "\n".join(lines), data)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from torch_repro._cli.terminal import Outcome, count, positive_int, progress, seconds, shown
 from torch_repro._cli.variant_flags import add_variant_flags, open_failure
-from torch_repro._errors import Exit, ReproError
+from torch_repro._errors import Exit, ReproError, system_error
 from torch_repro._store.repro import STANDALONE, Repro, find_repros
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=seconds, metavar="SECONDS", help="stop searching after this long")
     add("--max-queries", type=positive_int, metavar="N", help="stop searching after N verdicts")
     add("--resume", type=Path, metavar="DIR", help="go on from this earlier result")
-    add("--scrub", action="store_true", help="insist on a result with none of your data, names or paths")
+    add("--scrub", action="store_true", help="insist on a result with none of your values or paths")
     add("--timeout", type=seconds, metavar="SECONDS", help="for each phase of each verdict")
     add_variant_flags(parser)
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.minify import Options, minify
 
-    paths = args.repros or [path for path in find_repros(Path()) if Repro.open(path).awaits_minifying()]
+    paths = args.repros or [path for path in find_repros(Path()) if _may_await(path)]
     if not paths:
         return Outcome(Exit.OK, "No repro below this directory lacks a fresh result.", {"repros": []})
     if len(paths) > 1 and (args.out or args.resume):
@@ -48,9 +48,10 @@ def execute(args: argparse.Namespace) -> Outcome:
             try:
                 options = Options(**given, interrupted=interrupted)
                 outcomes.append(outcome_of(minify(open_failure(path, args), options, progress)))
-            except ReproError as error:
+            except (ReproError, OSError) as raised:
                 if len(args.repros) == 1:
                     raise
+                error = raised if isinstance(raised, ReproError) else system_error(raised, path)
                 progress(str(error))
                 outcomes.append(Outcome(error.status, data={"error": str(error)}))
             if interrupted():
@@ -62,8 +63,17 @@ def execute(args: argparse.Namespace) -> Outcome:
     return Outcome(max(outcome.status for outcome in outcomes), text, {"repros": entries})
 
 
+def _may_await(path: Path) -> bool:
+    """One that cannot be read stays in the batch, where it gets its error and stops no other."""
+    try:
+        return Repro.open(path).awaits_minifying()
+    except (ReproError, OSError):
+        return True
+
+
 def outcome_of(result: "Result") -> Outcome:
     from torch_repro._case.printer import print_function
+    from torch_repro._reduce.disclosure import disclosure_lines
     from torch_repro._reduce.settings import needs_of
 
     record, case, out = result.record, result.case, result.repro.path
@@ -78,6 +88,7 @@ def outcome_of(result: "Result") -> Outcome:
         "complete": record.complete,
         "needs": needs,
         "others": [str(path) for path in result.others],
+        **({"kept": result.kept} if record.scrubbed else {}),
     }
     lines = [
         *(print_function(function) + "\n" for function in case.functions if case.op_count <= 20),
@@ -89,6 +100,7 @@ def outcome_of(result: "Result") -> Outcome:
         *([] if record.complete else ["Incomplete: run minify again to go on from here."]),
         *([] if record.standalone else [f"{STANDALONE} does not show the failure; repro.py does."]),
         *(f"Another failure: {shown(path)}" for path in result.others),
+        *(disclosure_lines(result.kept) if record.scrubbed else []),
         f"Result: {shown(out / STANDALONE)}",
     ]
     return Outcome(Exit.OK, "\n".join(lines), data)

@@ -4,28 +4,36 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from torch_repro._commands import destination
 from torch_repro._replay.filing import relative_roots
-from torch_repro._store.files import publish_over, replace_text, scratch
-from torch_repro._store.manifest_yaml import dump_manifest
+from torch_repro._store.files import scratch
+from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import MANIFEST, Repro
 
 
-def point_imports(result: Path, parent: Repro, home: Path, destination: Path) -> None:
-    """Gives a result the import roots that it needs at `destination`, when its parent is at `home`."""
+def point_imports(result: Path, parent: Repro, home: Path, place: Path) -> None:
+    """Gives a result the import roots that it needs at `place`, when its parent is at `home`."""
     if parent.manifest.import_roots and (result / MANIFEST).exists():
-        roots = relative_roots(replace(parent, path=home).import_roots, destination)
-        replace_text(
-            result / MANIFEST, dump_manifest(replace(Repro.open(result).manifest, import_roots=roots))
-        )
+        repro = Repro.open(result)
+        # A scrubbed result names none of the user's directories.
+        if not (repro.manifest.minified and repro.manifest.minified.scrubbed):
+            roots = relative_roots(replace(parent, path=home).import_roots, place)
+            update_manifest(repro, replace(repro.manifest, import_roots=roots))
 
 
-def install(built: Path, parent: Repro, destination: Path) -> None:
-    with scratch(destination.absolute().parent) as staging:
+def install(built: Path, parent: Repro, place: Path) -> bool:
+    """False if the new result is incomplete and the earlier one is complete, which then stays."""
+    verb = "minify" if (built / MANIFEST).exists() else "analyze"
+    is_incomplete = verb == "minify" and not destination.is_complete_result(built, parent)
+    if is_incomplete and destination.is_complete_result(place, parent):
+        return False
+    with scratch(place.resolve().parent) as staging:
         copy = staging / "result"
         # File by file, as Bazel's outputs are read-only and executable.
         for file in filter(Path.is_file, built.rglob("*")):
             target = copy / file.relative_to(built)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
-        point_imports(copy, parent, parent.path, destination)
-        publish_over(copy, destination)
+        point_imports(copy, parent, parent.path, place)
+        destination.install(verb, copy, place)
+    return True
