@@ -215,7 +215,7 @@ class _Minification:
                 progress.truncate(0) if not any(seen.failure for seen in journal.answers.values()) else None
                 raise
             if options.scrub:
-                reduction = self._scrubbed(reduction, problem, expected)
+                reduction = self._scrubbed(reduction, problem, expected, progress)
             oracle.should_stop = bool
             self._write(
                 work / MINIFIED, reduction, expected, problem, Finisher(oracle, fresh, problem.attempts)
@@ -233,11 +233,15 @@ class _Minification:
 
         return reduce(problem, self.case, expected, trusted=trusted, report=report)
 
-    def _scrubbed(self, reduction: Reduction, problem: Problem, expected: Failure) -> Reduction:
+    def _scrubbed(
+        self, reduction: Reduction, problem: Problem, expected: Failure, progress: IO[str]
+    ) -> Reduction:
         """Has only cases that hold none of the user's values."""
         self.say("looking for synthetic values that fail too")
         case = with_synthetic_values(problem, reduction.history[-1], expected)
         if left := private_parts(case):
+            # The journal names source lines, so it stays only while there is something to go on with.
+            progress.truncate(0) if not self._has_ended(problem) else None
             raise ReproError(
                 f"{self.repro.path} cannot be scrubbed: {self._why_private(problem)} {', '.join(left)}."
             )

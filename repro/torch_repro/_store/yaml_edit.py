@@ -18,7 +18,9 @@ _ABSENT = object()
 def edited(text: str, before: dict[str, Any], after: dict[str, Any]) -> str:
     """`before` is what the text was read as. Only what differs in `after` is written."""
     editor = _Editor(text if text.endswith("\n") else f"{text}\n")
-    editor.change(yaml.compose(editor.text, yaml.SafeLoader), before, after, None)
+    root = yaml.compose(editor.text, yaml.SafeLoader)
+    assert root, "the text has been read as a mapping"
+    editor.change(root, before, after, None)
     return editor.result()
 
 
