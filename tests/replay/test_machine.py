@@ -48,7 +48,9 @@ def test_a_broken_cpp_compiler_is_no_compile_error(tmp_path, misdeed):
     compiler.write_text(f'#!/bin/sh\ncase "$*" in *.cpp*|*c++-header*) {misdeed};; esac\nexec g++ "$@"\n')
     compiler.chmod(0o755)
     torch.compile(lambda x: x.relu())(torch.ones(2))  # Inductor probes the compiler once in a process.
-    seen = observed(options={"cpp.cxx": [str(compiler)], "cpp_cache_precompile_headers": False})
+    seen = observed(
+        settings={"inductor.cpp.cxx": [str(compiler)], "inductor.cpp_cache_precompile_headers": False}
+    )
     assert (seen.outcome, seen.failure) == ("broken", None)
 
 

@@ -66,12 +66,14 @@ def compile_test(
         )
         explanation = watch.explanation() if has_limits else None
     passed_limits = explanation.passed_limits(max_graph_breaks, max_recompiles) if explanation else []
+    failures = {path: failure_of(manifest) for path, manifest in manifests.items()}
     new: list[Repro] = []
     occurred: set[Path] = set()
     for repro in map(Repro.open, captured.account.repros):
         failure = failure_of(repro.manifest)
-        if same := {path for path, manifest in manifests.items() if failure_of(manifest).is_same(failure)}:
-            occurred |= same
+        # One graph may hold a known bug and a new one.
+        occurred |= {path for path, listed in failures.items() if failure.beyond([listed]) != failure}
+        if not failure.beyond(list(failures.values())):
             shutil.rmtree(repro.path)
         else:
             # They lead from this test's outputs to its sandbox. Adopting finds them anew.

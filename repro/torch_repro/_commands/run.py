@@ -8,6 +8,8 @@ from torch_repro._replay.subject import Subject
 from torch_repro._replay.verdict import Verdict
 from torch_repro._store.repro import Repro
 
+_PASSES_OF_A_FIXED_BUG = 4
+
 
 def run(
     repro: Repro, *, device: str | None = None, timeout: float | None = None, accuracy: bool = True
@@ -17,6 +19,8 @@ def run(
     expected, timeouts = stored.failure_of(manifest), stored.timeouts_of(manifest, timeout)
     plan = replace(stored.plan_of(manifest), accuracy=accuracy)
     flaky = manifest.attempts > 1 and not device
+    # Capture sees few replays, and can miss that a failure is flaky. So one pass does not make it fixed.
+    attempts = max(manifest.attempts, _PASSES_OF_A_FIXED_BUG if manifest.expect == "fail" else 1)
     with stored.warm_workers(repro, 1) if flaky else stored.fresh_worker(repro) as workers:
-        verdict = judge.judge(workers, subject, expected, plan, timeouts, manifest.attempts)
+        verdict = judge.judge(workers, subject, expected, plan, timeouts, attempts)
     return judge.on_recorded_hardware(verdict, manifest.hardware)

@@ -1,6 +1,7 @@
 """Rebuilds what Dynamo hands a backend: fake tensors, a shape environment and a graph's metadata."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -104,6 +105,16 @@ class Tracing:
             _Propagation(module, self).run(*map(self.fake, arguments))
         # As in Dynamo: the graph may have changed the fake inputs' strides or sizes in place.
         self.context.fake_mode = self._new_mode()
+
+    def refuse_scalar_outputs(self) -> None:
+        """As Dynamo does without `fullgraph`, unless the program has allowed them. The compiler may need one."""
+        if not torch._dynamo.config.capture_scalar_outputs and not self._has_unbacked:
+            self.shape_env.settings = dataclasses.replace(self.shape_env.settings, allow_scalar_outputs=False)
+            self.context.fake_mode = self._new_mode()
+
+    @property
+    def _has_unbacked(self) -> bool:
+        return any(str(symbol).startswith(("u", "zuf")) for symbol in self.shape_env.var_to_range)
 
     def dress(self, module: torch.fx.GraphModule, static: set[str]) -> None:
         """Marks a graph as Dynamo's own. Inputs named in `static` keep their address between calls."""

@@ -14,6 +14,7 @@ from torch_repro._reduce.oracle import TRIES_WHEN_BROKEN, WorkerOracle
 from torch_repro._reduce.report import report_text
 from torch_repro._reduce.standalone import ScriptTrials, scripts_for
 from torch_repro._replay import judge
+from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._replay.filing import write_repro
 from torch_repro._replay.subject import Plan, Subject
 from torch_repro._replay.verdict import Failure, Verdict
@@ -51,13 +52,18 @@ class Finisher:
         verdict = Verdict.of(judge.observation_of(pending.result()), expected)
         if verdict.value == "passed" and self.attempts > 1:
             verdict = judge.judge(self.fresh, subject, expected, confirming, oracle.timeouts, self.attempts)
+        if verdict.observation.outcome == "broken":
+            raise CannotJudge(verdict.detail)
         if verdict.value == "reproduced" and verdict.failure:
             # A failure that only a fresh process has still gets its script tried.
             script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))
             script, backends = script if works else _UNVERIFIED + script, ablation.result()
             written = write_repro(directory, case, manifest(verdict, works), oracle.blobs).manifest
             (directory / STANDALONE).write_text(script, encoding="utf-8")
-            report = report_text(case, written, verdict.failure, script, backends)
+            misdeclared = misdeclared_operators(oracle.workers, case, oracle.blobs)
+            report = report_text(
+                case, written, replace(verdict.failure, misdeclared=misdeclared), script, backends
+            )
             (directory / REPORT).write_text(report, encoding="utf-8", errors="backslashreplace")
         return verdict
 

@@ -23,7 +23,7 @@ from torch_repro._replay.messages import error_line
 from torch_repro._replay.progress import COMPILE, EAGER, RUN, progress
 from torch_repro._replay.references import References
 from torch_repro._replay.signature import failure_of
-from torch_repro._replay.stages import Compilation, Untraceable
+from torch_repro._replay.stages import Compilation
 from torch_repro._replay.subject import Plan, Subject
 from torch_repro._replay.verdict import Failure, Observation
 from torch_repro._store.blobs import Blobs
@@ -100,7 +100,7 @@ class _Replay:
     def _raised(self, error: BaseException) -> Observation:
         if fault := machine.machine_fault(error):
             return Observation("broken", detail=fault)
-        if isinstance(error, Untraceable):
+        if isinstance(error, backends.Untraceable):
             detail = f"It cannot be traced: {error_line(error.__cause__ or error)}"
             return replace(self._passed, outcome="unloadable", detail=detail)
         failure = failure_of(error, progress.phase, self._kernels)

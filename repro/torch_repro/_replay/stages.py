@@ -10,7 +10,6 @@ import torch
 from torch_repro._case.inputs import Size, Tensor, evaluate
 from torch_repro._case.load import Loaded
 from torch_repro._compat import backends, tensors
-from torch_repro._compat.backends import Untraceable as Untraceable
 from torch_repro._compat.tracing import Tracing
 from torch_repro._replay import effects, state
 from torch_repro._replay.effects import Effect, Effects
@@ -18,6 +17,7 @@ from torch_repro._replay.progress import COMPILE, LOAD, RUN, progress
 
 _M_PERTURB = -6
 _MOST_RETRACES = 4
+_SCALAR_READS = ("item", "tolist", "_local_scalar_dense")
 
 
 class Compilation:
@@ -81,6 +81,10 @@ class Compilation:
         world.dress(module, {name for name, tensor in case.tensors.items() if tensor.role})
         with state.calling(loaded, inference=False), backends.our_tracing():
             world.propagate(module, arguments)
+        if not case.state.fullgraph and not any(
+            n.op in _SCALAR_READS for f in case.functions for n in f.nodes
+        ):
+            world.refuse_scalar_outputs()
         with state.calling(loaded, inference=False):
             return backends.compile_dynamo(backend, module, arguments, world)
 
