@@ -22,6 +22,10 @@ import ours.layers
 from torch_repro import v1
 
 
+def backend(module, examples):
+    return next(module for node in module.graph.nodes if node.target == "relu")
+
+
 def subgraph_0(x):
     power = (2) ** x  # model.py:9 in blocks.0
     return (power,)
@@ -109,4 +113,5 @@ def test_numbers_of_another_type_are_another_program():
 
 def test_the_digest_is_the_same_in_every_release_and_on_every_python():
     code = "class A:\n    def f(self, x=None):\n        return f'{x!r:>{4}} é', lambda: ...\n"
-    assert code_digest(VARIED + code)[:16] == "3217d6c5af0fd905"
+    graph = VARIED[: VARIED.index("def backend")] + VARIED[VARIED.index("def subgraph_0") :]
+    assert code_digest(graph + code)[:16] == "3217d6c5af0fd905"

@@ -24,16 +24,20 @@ _ORIGIN = re.compile(r"# (.+:\d+( in .+)?|in \S+)")
 def earlier_texts(source: str) -> Iterator[str]:
     """The texts that this one may have been when it was written, the likeliest first."""
     yield source
-    for reflowed in (False, True):
+    for reflowed, copied_code_too in ((False, False), (True, False), (True, True)):
         with contextlib.suppress(RecursionError, ValueError, tokenize.TokenError):
             if tree := syntax_tree(source):
-                yield _Layout(source, reflowed).module(tree)
+                yield _Layout(source, reflowed, copied_code_too).module(tree)
 
 
 class _Layout:
-    """Unless the lines were `reflowed`, each statement keeps its own spelling."""
+    """Unless the lines were `reflowed`, each statement keeps its own spelling.
 
-    def __init__(self, source: str, reflowed: bool) -> None:
+    Copied code had the user's layout, which `copied_code_too` guesses to be one statement to a line.
+    """
+
+    def __init__(self, source: str, reflowed: bool, copied_code_too: bool) -> None:
+        self._copied_code_too = copied_code_too
         self._lines, self._reflowed = source.split("\n"), reflowed
         tokens = tokenize.generate_tokens(io.StringIO(source).readline)
         comments = (token for token in tokens if token.type == tokenize.COMMENT)
@@ -55,6 +59,8 @@ class _Layout:
                     blocks.append(_MAIN)
                 case ast.FunctionDef(name) if name in ("graph", "inputs") or name.startswith("subgraph_"):
                     blocks.append(self._function(statement))
+                case _ if self._copied_code_too:
+                    blocks.append(ast.unparse(_Spelling(is_graph=False).visit(statement)))
                 case _:
                     blocks.append(self._as_written(statement))
         ordered = sorted(
@@ -95,6 +101,13 @@ class _Spelling(ast.NodeTransformer):
         if not isinstance(node.value, str):
             return node
         return ast.Name('"' + "".join(map(_escaped, node.value)) + '"')
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        match node:
+            case ast.Call(args=[ast.GeneratorExp() as only], keywords=[]):
+                node.args = [ast.Name(ast.unparse(only)[1:-1])]
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
