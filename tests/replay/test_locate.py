@@ -16,6 +16,7 @@ from torch_repro._reduce.reduction import reduce
 from torch_repro._replay.effects import run_eager
 from torch_repro._replay.observe import observe
 from torch_repro._replay.subject import Plan, Subject
+from torch_repro._replay.tracer import trace
 from torch_repro._replay.verdict import Failure
 from torch_repro._replay.workers import Workers
 from torch_repro._store.blobs import Blobs
@@ -187,3 +188,12 @@ def test_a_reduction_keeps_a_checkpoint_only_if_the_bug_needs_it(tmp_path, backe
         for form in history[1 :: len(history) - 2]
     )
     assert first == last == ops
+
+
+def test_a_graph_that_takes_gradients_itself_can_be_traced(tmp_path):
+    case = program("    x = torch.autograd.grad(x.sin().sum(), x)[0]\n", "relu")
+    loaded = Loaded(case, Blobs((tmp_path,)))
+    values = trace(loaded)
+    last = case.graph.result[0].name
+    (stored,) = values.bytes_before(values.values[last].memory, len(case.graph.nodes)).pieces
+    assert loaded.blobs.path(stored).read_bytes() == loaded.inputs()["arg"].detach().cos().numpy().tobytes()

@@ -13,9 +13,6 @@ from torch_repro._case.parse_inputs import InputsParser
 from torch_repro._errors import ReproError
 from torch_repro._store import limits
 
-# Words, numbers and signs. Punctuation that only separates or closes costs no memory.
-_TOKEN = re.compile(r"\w+|[^\w\s,.)\]}]")
-
 
 def parse_case(source: str, path: object = "repro.py") -> Case:
     """The graph, inputs and prelude of a repro.py. Its stage and state are the manifest's."""
@@ -31,10 +28,7 @@ def parse_case(source: str, path: object = "repro.py") -> Case:
 
 
 def parse_python(source: str, path: object) -> ast.Module:
-    # Python's syntax tree takes hundreds of bytes for each token, so the size is bounded first.
-    limits.SOURCE_LINES.check(source.count("\n"), path)
-    if len(source) > limits.SOURCE_TOKENS.bound:
-        limits.SOURCE_TOKENS.check(_TOKEN.subn("", source)[1], path)
+    limits.check_source(source, path)
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)

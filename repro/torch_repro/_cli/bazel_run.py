@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torch_repro._cli.commands.minify import outcome_of
 from torch_repro._cli.main import main as cli
 from torch_repro._cli.terminal import Outcome, progress, shown
 from torch_repro._commands.bazel import packages, results, surroundings
 from torch_repro._commands.bazel.build import Built, Failed, build
 from torch_repro._commands.bazel.client import Client
 from torch_repro._commands.destination import DEFAULT_OUT, destination_for
+from torch_repro._commands.minify import Result
 from torch_repro._errors import Exit, ReproError, system_error
 from torch_repro._store.files import scratch
 from torch_repro._store.repro import Repro
@@ -145,7 +147,9 @@ def _install(result: Built | Failed, repro: Repro, out: Path) -> Outcome:
     if isinstance(result, Failed):
         progress(f"{shown(repro.path)}: {result.message}")
         return Outcome(result.status, data={"error": result.message})
-    results.install(result.directory, repro, out)
+    if not results.install(result.directory, repro, out):
+        text = f"The new result is incomplete, so the complete one in {shown(out)} stays."
+        return Outcome(Exit.OK, text, outcome_of(Result(Repro.open(out), 0)).data)
     data = {"out": str(out), **result.summary}
     return Outcome(Exit.OK, data.pop("text").replace(OUT_MARK, shown(out)), data)
 

@@ -14,10 +14,10 @@ from torch_repro._capture.options import Options
 from torch_repro._capture.program import Program
 from torch_repro._capture.riders import Rider, with_riders
 from torch_repro._commands.capture import Captured, capture
-from torch_repro._commands.manifest_edit import update_manifest
 from torch_repro._errors import ReproError
 from torch_repro._store import limits
 from torch_repro._store.files import read_text, scratch
+from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.manifest_yaml import read_manifest
 from torch_repro._store.repro import ANALYSIS, MANIFEST, Repro, find_repros
 

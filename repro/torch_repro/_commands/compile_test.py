@@ -9,11 +9,11 @@ from pathlib import Path
 from torch_repro._capture.options import Options
 from torch_repro._commands.capture import Captured, capture
 from torch_repro._commands.explain import explaining
-from torch_repro._commands.manifest_edit import update_manifest
 from torch_repro._errors import Exit
 from torch_repro._explain.explanation import Explanation
 from torch_repro._replay.stored import failure_of
 from torch_repro._store.manifest import WRONG_RESULTS
+from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.manifest_yaml import read_manifest
 from torch_repro._store.repro import Repro
 

@@ -290,7 +290,8 @@ class _Minification:
         parent, failure, scrub = self.repro.manifest, verdict.failure, self.options.scrub
         assert failure
         sizes = (self.case.op_count, case.op_count, self.case.tensor_bytes)
-        code = "\n".join([*case.imports, *case.prelude])
+        # A backend or a pass is imported by its name in the state, also once its import line is gone.
+        code = "\n".join([*case.imports, *case.prelude, repr(case.state)])
         imports = tuple(name for name in parent.imports if name in code)
         causes = failure.signature.causes
         if scrub:

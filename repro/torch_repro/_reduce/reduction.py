@@ -10,7 +10,7 @@ from torch_repro._case.regions import Inlined
 from torch_repro._errors import CannotJudge, DoesNotFail
 from torch_repro._reduce.oracle import Stop
 from torch_repro._reduce.passes.nodes import callers_of
-from torch_repro._reduce.passes.proposal import View, view_of
+from torch_repro._reduce.passes.proposal import View
 from torch_repro._reduce.problem import Problem
 from torch_repro._reduce.search import Search
 from torch_repro._replay.verdict import Failure, Verdict
@@ -72,7 +72,7 @@ def _find_others(
     """Reduces each further wrong result in the original, alone."""
     inlined = Inlined.of(original.case)
     case, found = inlined.case, [reduction.history[-1]]
-    view = view_of(original, case) if inlined.within else original
+    view = original.of(case)
     regions = [callers_of(case, group) for group in expected.suspects] or [{n.name for n in case.graph.nodes}]
     while regions and len(found) <= MOST_OTHERS:
         region = regions[0] - {name for result in found for name in _explained(case, result)}

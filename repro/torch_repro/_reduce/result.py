@@ -52,8 +52,6 @@ class Finisher:
         verdict = Verdict.of(judge.observation_of(pending.result()), expected)
         if verdict.value == "passed" and self.attempts > 1:
             verdict = judge.judge(self.fresh, subject, expected, confirming, oracle.timeouts, self.attempts)
-        if verdict.observation.outcome == "broken":
-            raise CannotJudge(verdict.detail)
         if verdict.value == "reproduced" and verdict.failure:
             # A failure that only a fresh process has still gets its script tried.
             script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))

@@ -46,6 +46,9 @@ class _View:
     def aten_forms(self) -> list[Case]:
         return self.oracle.aten_forms(self.case)
 
+    def of(self, case: Case) -> "_View":
+        return self if case is self.case else _View(case, self.oracle)
+
 
 @dataclass(eq=False)
 class _Run:

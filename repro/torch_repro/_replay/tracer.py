@@ -38,18 +38,29 @@ def trace_subject(subject: Subject) -> Trace:
 def trace(loaded: Loaded) -> Trace:
     """Memory follows the values that are alive, not their sum."""
     with progress.during(EAGER):
-        tracer = _Tracer(loaded)
-        state.seed(loaded)
-        generators = state.generator_states()
-        # Inference mode does not count writes.
-        with state.calling(loaded, inference=False), _saving_nothing():
-            tracer.run(*(tracer.inputs[name] for name in loaded.case.graph.params))
+        # A graph that takes gradients itself, as under `torch.func.grad`, needs what autograd saves.
+        with machine.tolerating_errors(), _saving_nothing():
+            return _trace(loaded)
+        return _trace(loaded)
+
+
+def _trace(loaded: Loaded) -> Trace:
+    tracer = _Tracer(loaded)
+    state.seed(loaded)
+    generators = state.generator_states()
+    # Inference mode does not count writes.
+    with state.calling(loaded, inference=False):
+        tracer.run(*(tracer.inputs[name] for name in loaded.case.graph.params))
     return replace(tracer.trace, is_random=state.generator_states() != generators)
 
 
 def _saving_nothing() -> Any:
     """No backward pass follows, and autograd would keep every activation alive for one."""
-    return torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, lambda _: torch.zeros(()))
+
+    def refuse(packed: None) -> torch.Tensor:
+        raise RuntimeError("The tensors of the backward pass were not saved.")
+
+    return torch.autograd.graph.saved_tensors_hooks(lambda tensor: None, refuse)
 
 
 class _Tracer(Eager):

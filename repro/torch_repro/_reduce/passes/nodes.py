@@ -7,7 +7,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.cut import cut, followers, mode_changes
 from torch_repro._case.graph import Node
 from torch_repro._case.regions import Inlined
-from torch_repro._reduce.passes.proposal import Pass, Proposal, View, chunks, propose, view_of
+from torch_repro._reduce.passes.proposal import Pass, Proposal, View, chunks, propose
 from torch_repro._replay.causes import stretches
 
 _DISTANCES = (1, 2, 4, 8)
@@ -18,7 +18,7 @@ def focus_on(suspects: Collection[str]) -> Pass:
     def keep_suspects(view: View) -> Iterator[Proposal]:
         """The nodes that the evidence points at, then more and more of what is around them."""
         inlined = Inlined.of(view.case)
-        view = view_of(view, inlined.case) if inlined.within else view
+        view = view.of(inlined.case)
         case, everything = view.case, {node.name for node in view.case.graph.nodes}
         core = callers_of(case, suspects)
         if not core:

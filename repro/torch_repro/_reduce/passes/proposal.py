@@ -10,11 +10,10 @@ A pass looks at the present case and yields proposals, the boldest first. It jud
   proposal that lost the bug.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, cast
+from typing import Protocol, TypeVar
 
 from torch_repro._case.case import Case
 from torch_repro._case.edit import without_unused
@@ -35,6 +34,9 @@ class View(Protocol):
     def aten_forms(self) -> list[Case]:
         """The ATen graphs that the case is compiled through."""
 
+    def of(self, case: Case) -> "View":
+        """A view of another case, such as this one with its regions inlined."""
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -44,12 +46,6 @@ class Proposal:
 
 Pass = Callable[[View], Iterator[Proposal]]
 Edit = Callable[[Case], Case]
-
-
-def view_of(view: View, case: Case) -> View:
-    """A view of another case, whose trace comes from the same workers."""
-    other: View = dataclasses.replace(cast(Any, view), case=case)
-    return other
 
 
 def propose(name: Hashable, case: Case) -> Proposal:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch_repro._case.regions import Inlined
 from torch_repro._reduce.passes import nodes, rewiring
-from torch_repro._reduce.passes.proposal import Proposal, View, propose, view_of
+from torch_repro._reduce.passes.proposal import Proposal, View, propose
 
 
 def inline_regions(view: View) -> Iterator[Proposal]:
@@ -17,7 +17,7 @@ def shrink_regions(view: View) -> Iterator[Proposal]:
     inlined = Inlined.of(view.case)
     if not inlined.within:
         return
-    inside = view_of(view, inlined.case)
+    inside = view.of(inlined.case)
     for proposer in (
         nodes.remove_chunks,
         nodes.remove_regions,
