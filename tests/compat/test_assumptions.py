@@ -1,15 +1,29 @@
 """What is assumed of torch's private API. After an upgrade, these say which assumption broke."""
 
+import functools
 import re
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import torch_repro
 from support.cases import planted
 from support.commands import python
-from torch_repro._compat import backends, errors, evidence, hooks, parts, settings, switches, symbols, tensors
+from torch_repro._compat import (
+    backends,
+    draws,
+    errors,
+    evidence,
+    hooks,
+    parts,
+    settings,
+    subgraphs,
+    switches,
+    symbols,
+    tensors,
+)
 from torch_repro._compat.tracing import Tracing
 
 
@@ -156,3 +170,34 @@ signal.alarm(60)
 print(run(1))
 """
     assert python("-c", program).stdout == "2\n"
+
+
+@pytest.mark.parametrize(
+    "draw", [torch.rand_like, torch.randn_like, lambda x: torch.native_dropout(x, 0.5, True)[0]]
+)
+def test_random_numbers_can_be_made_independent_of_strides(draw):
+    def both():
+        plain = torch.ones(8, 8)
+        return [torch.manual_seed(0) and draw(tensor) for tensor in (plain, plain.t())]
+
+    with draws.in_logical_order("cpu"):
+        plain, turned = both()
+    assert torch.equal(plain, turned)
+    assert turned.stride() == (1, 8)
+    assert [torch.equal(plain, result) for result in both()] == [True, False]
+
+
+def test_a_selective_checkpoint_keeps_its_policy_on_its_body():
+    contexts, seen = functools.partial(create_selective_checkpoint_contexts, []), []
+
+    def backend(graph, examples):
+        seen.extend(
+            subgraphs.noted_arguments("tag_activation_checkpoint", (), body) for body in graph.children()
+        )
+        return graph
+
+    def step(x):
+        return checkpoint(torch.sin, x, use_reentrant=False, context_fn=contexts)
+
+    torch.compile(step, backend=backend)(torch.ones(2))
+    assert [noted["context_fn"].func for noted in seen] == [create_selective_checkpoint_contexts]

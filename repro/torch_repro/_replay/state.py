@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from torch_repro._case.load import Loaded
-from torch_repro._compat import backends, groups, settings, tracing
+from torch_repro._compat import backends, draws, groups, settings, tracing
 from torch_repro._compat.backends import Backend
 from torch_repro._replay.subject import Subject
 from torch_repro._store.manifest import State
@@ -55,6 +55,7 @@ def configured(loaded: Loaded) -> Iterator[None]:
         settings.settings({name: loaded.setting(value) for name, value in state.settings.items()}),
         settings.settings(settings.NO_GRAPH_CACHES),
         groups.stand_in_groups(state.process_groups),
+        draws.in_logical_order(loaded.case.device),
     ):
         yield
 

@@ -293,6 +293,47 @@ def convolutions_in_channels_last():
 
 
 @job
+def dropout_between_convolutions():
+    layers = nn.Sequential(nn.Conv2d(8, 8, 3), nn.Dropout(0.3), nn.Conv2d(8, 8, 3))
+    return layers, batch(2, 8, 8, 8)
+
+
+@job
+def noise_like_a_transposed_tensor():
+    def step(x):
+        turned = (x * 2).transpose(0, 1)
+        return functional.dropout(turned, 0.5) + torch.randn_like(turned.contiguous()) * torch.rand_like(
+            turned
+        )
+
+    return step, batch()
+
+
+@job
+def attention_written_out_with_dropout():
+    def step(q):
+        weights = (q @ q.transpose(-2, -1)).div(4.0).softmax(-1)
+        return functional.dropout(weights, 0.2) @ q
+
+    return step, batch(2, 2, 8, 16)
+
+
+@job
+def stochastic_depth_and_masking():
+    def step(x):
+        kept = x.new_empty(8, 1).bernoulli_(0.8).div_(0.8)
+        order = torch.rand(8, 16).argsort(1)
+        noise = torch.empty_like(x).uniform_(-1, 1) + torch.empty_like(x).normal_()
+        return (
+            (x * kept).gather(1, order) + noise,
+            torch.randint(0, 9, (8,)),
+            functional.rrelu(x, training=True),
+        )
+
+    return step, batch()
+
+
+@job
 def spectral_and_weight_norm():
     parametrizations = nn.utils.parametrizations
     first, second = (
