@@ -8,8 +8,9 @@ from torch_repro._case.edit import dotted_names
 from torch_repro._case.graph import leaves
 from torch_repro._case.inputs import Constant, Size, Wrapper
 from torch_repro._case.printer import expression
-from torch_repro._reduce.scrubbing import is_custom_op, numbers_in
+from torch_repro._reduce.scrubbing import numbers_in
 from torch_repro._reduce.settings import needs_of
+from torch_repro._replay.outside import is_custom_operator
 from torch_repro._store.manifest import WRONG_RESULTS, Manifest
 
 # The keys of the JSON, each with its words.
@@ -65,7 +66,7 @@ def disclosure(case: Case, manifest: Manifest) -> dict[str, list[str]]:
             *(
                 name
                 for name in dotted_names(case)
-                if is_custom_op(name) or name.split(".")[0] not in _PUBLIC_ROOTS
+                if is_custom_operator(name) or name.split(".")[0] not in _PUBLIC_ROOTS
             ),
             *(frame for frame in signature.frames if not frame.startswith("torch/")),
         ],

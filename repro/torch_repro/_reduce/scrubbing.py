@@ -14,6 +14,7 @@ from torch_repro._case.trace import Opaque, Plain, Trace, Value
 from torch_repro._reduce.ladder import is_synthetic, ladder
 from torch_repro._reduce.oracle import Oracle, Question, Stop
 from torch_repro._reduce.problem import Problem
+from torch_repro._replay.outside import is_custom_operator
 from torch_repro._replay.verdict import Failure
 
 # These give numbers that describe a tensor, and not what it holds.
@@ -69,12 +70,7 @@ class DiscreetOracle:
 def may_read_numbers(case: Case) -> bool:
     """Whether its graph may take a number out of a tensor, as far as its text shows."""
     nodes = (node for function in case.functions for node in function.nodes)
-    return any(node.op in _READING_OPS or is_custom_op(node.target) for node in nodes)
-
-
-def is_custom_op(path: str) -> bool:
-    ours = ("aten", "prims", "higher_order", "inductor", "quantized", "c10d", "_c10d_functional")
-    return path.startswith("torch.ops.") and path.split(".")[2] not in ours
+    return any(node.op in _READING_OPS or is_custom_operator(node.target) for node in nodes)
 
 
 def numbers_in(case: Case) -> set[str]:
