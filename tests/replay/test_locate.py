@@ -197,3 +197,10 @@ def test_a_graph_that_takes_gradients_itself_can_be_traced(tmp_path):
     last = case.graph.result[0].name
     (stored,) = values.bytes_before(values.values[last].memory, len(case.graph.nodes)).pieces
     assert loaded.blobs.path(stored).read_bytes() == loaded.inputs()["arg"].detach().cos().numpy().tobytes()
+
+
+def test_a_checkpoint_around_a_branch_reaches_the_backend():
+    case = calling(CHECKPOINT.format("subgraph_outer"))
+    branching = calling(CALLS["branch"]).graph
+    case = case.with_function(replace(branching, name="subgraph_outer"))
+    assert observe(Subject.of(case, Blobs(())), Plan()).outcome in ("passed", "failed")

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-_CHECKPOINTS = ("tag_activation_checkpoint", "wrap_activation_checkpoint")
+CHECKPOINTS = ("tag_activation_checkpoint", "wrap_activation_checkpoint")
 
 
 def _notes(op: str, args: Sequence[Any]) -> dict[str, str]:
     """For each keyword that a repro writes out, the key under which torch reads it off the operator's body."""
-    if op in _CHECKPOINTS:
+    if op in CHECKPOINTS:
         return {"context_fn": "_checkpoint_context_fn"}
     if op == "dynamo_bypassing_wrapper" and isinstance(args[0], str):
         return {"wrapper_fn": args[0]}
@@ -39,7 +39,7 @@ def eager_form(op: str, target: Any) -> Any:
     Called, a checkpoint's operator recomputes with other random numbers than its forward pass drew, and refuses
     a body that writes to a tensor. That of `nested_compile_region` cannot run a backward pass.
     """
-    return _call_body if op in _CHECKPOINTS else _call_named_body if op == "invoke_subgraph" else target
+    return _call_body if op in CHECKPOINTS else _call_named_body if op == "invoke_subgraph" else target
 
 
 def _call_body(body: torch.fx.GraphModule, *args: Any, **options: Any) -> Any:
