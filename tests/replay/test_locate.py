@@ -204,3 +204,24 @@ def test_a_checkpoint_around_a_branch_reaches_the_backend():
     branching = calling(CALLS["branch"]).graph
     case = case.with_function(replace(branching, name="subgraph_outer"))
     assert observe(Subject.of(case, Blobs(())), Plan()).outcome in ("passed", "failed")
+
+
+@pytest.mark.parametrize(
+    ("write", "outcome"),
+    [
+        ("torch.nn.functional.batch_norm(x, state, state + 2, training=True)", "passed"),
+        ("x + state.neg_()", "invalid"),
+    ],
+)
+def test_a_checkpoint_that_writes_is_judged_as_eager_runs_it(write, outcome):
+    text = f"""
+        import support.miscompiling
+        def subgraph_body(x, state):
+            return (({write}).sin(),)
+        def graph(x, state):
+            return (torch.ops.higher_order.tag_activation_checkpoint(subgraph_body, x, state)[0],)
+        def inputs(make):
+            return [make.randn((4, 4), requires_grad=True), make.ones((4,))]
+    """
+    case = case_of(text, backend={"python": "support.miscompiling.recomputing"}, backward=True)
+    assert observe(Subject.of(case, Blobs(())), Plan()).outcome == outcome

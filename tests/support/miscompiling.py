@@ -1,6 +1,7 @@
 """Backends with one wrong result each. They need no C++ compiler, and see into subgraphs."""
 
 import torch
+import torch.utils.checkpoint
 
 
 def _shift(x):
@@ -41,3 +42,16 @@ def transposed(x: torch.Tensor) -> torch.Tensor:
 
 doubled_in_secret.register_fake(torch.empty_like)
 transposed.register_fake(torch.empty_like)
+
+
+def recomputing(graph, examples):
+    """Checkpoints as eager does. It does not notice when a checkpoint's own argument has been written to."""
+
+    def checkpointed(body, *arguments, **options):
+        return torch.utils.checkpoint.checkpoint(lambda: body(*arguments), use_reentrant=False)
+
+    for node in graph.graph.nodes:
+        if getattr(node.target, "__name__", "") == "tag_activation_checkpoint":
+            node.target = checkpointed
+    graph.recompile()
+    return graph.forward

@@ -9,13 +9,19 @@ from torch_repro._compat import settings
 from torch_repro._replay import accuracy
 from torch_repro._replay.accuracy import Difference
 from torch_repro._replay.effects import Effect, Effects
-from torch_repro._replay.references import References
+from torch_repro._replay.machine import machine_fault
+from torch_repro._replay.progress import EAGER, progress
+from torch_repro._replay.references import References, with_real_checkpoints
 from torch_repro._replay.stages import Compilation
 from torch_repro._store.manifest import Kind
 
 
 class CompiledCodeRaised(Exception):
     """Its cause came from compiling the graph or from calling the result. Any other error is our own."""
+
+
+class NoReference(Exception):
+    """Its cause is what eager raises, so there is nothing to compare with."""
 
 
 @contextlib.contextmanager
@@ -39,7 +45,31 @@ def compare(
         return "nondeterminism", unstable
     del second
     wrong = accuracy.wrong_effects(first, references, strict=strict)
+    if any(effect.what != "output" for effect in wrong) and (case := with_real_checkpoints(loaded.case)):
+        wrong = _wrong_when_recomputing(first, wrong, Loaded(case, loaded.blobs), strict)
     return ("accuracy", wrong) if wrong else None
+
+
+def _wrong_when_recomputing(
+    compiled: Effects, wrong: dict[Effect, Difference], loaded: Loaded, strict: bool
+) -> dict[Effect, Difference]:
+    """A checkpoint that writes to what it reads recomputes other values in eager too, or is refused there.
+
+    Gradients and written tensors are right if they match either that, or the body when it is run once.
+    """
+    outputs = {effect: difference for effect, difference in wrong.items() if effect.what == "output"}
+    with progress.during(EAGER):
+        try:
+            references = References(loaded)
+        except Exception as error:
+            if machine_fault(error):
+                raise
+            if not outputs:
+                raise NoReference from error
+            return outputs
+    others = {effect: compiled[effect] for effect in wrong if effect not in outputs and effect in compiled}
+    still = accuracy.wrong_effects(others, references, strict=strict, whole=False)
+    return {effect: item for effect, item in wrong.items() if effect not in others or effect in still}
 
 
 def _unstable(first: Effects, second: Effects, references: References) -> dict[Effect, Difference]:

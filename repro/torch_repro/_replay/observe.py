@@ -16,7 +16,7 @@ from torch_repro._compat import backends, errors, evidence, hooks, process
 from torch_repro._errors import ReproError
 from torch_repro._replay import accuracy, causes, machine, outside, state
 from torch_repro._replay.accuracy import Difference
-from torch_repro._replay.comparison import CompiledCodeRaised, compare, compiler_at_work
+from torch_repro._replay.comparison import CompiledCodeRaised, NoReference, compare, compiler_at_work
 from torch_repro._replay.effects import EagerError, Effect, name_outputs, run_eager
 from torch_repro._replay.locate import Question, locate
 from torch_repro._replay.messages import error_line
@@ -92,6 +92,10 @@ class _Replay:
                 return self._compiled(references)
         except backends.StoppedBeforeBuild:
             return self._passed
+        except NoReference as error:
+            return replace(
+                self._passed, outcome="invalid", detail=self._eager_failure(error.__cause__ or error)
+            )
         except CompiledCodeRaised as raised:
             assert raised.__cause__
             cause = raised.__cause__
@@ -115,7 +119,7 @@ class _Replay:
     def _failed(self, failure: Failure) -> Observation:
         return replace(self._passed, outcome="failed", failure=failure)
 
-    def _eager_failure(self, error: Exception) -> str:
+    def _eager_failure(self, error: BaseException) -> str:
         case = self._case
         if (inlined := Inlined.of(case)).within:
             # The operation inside a checkpoint says more than the checkpoint does.
