@@ -1,7 +1,6 @@
 """Capture of whole jobs: long, concurrent and distributed ones, and from inside."""
 
 import signal
-import socket
 from pathlib import Path
 
 import pytest
@@ -109,16 +108,17 @@ def test_the_pytest_option_fails_a_run_with_a_silent_wrong_result(tmp_path):
 
 @pytest.mark.slow
 def test_two_ranks_of_ddp(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    # torchrun and the ranks meet through files, as a TCP store would listen on every interface.
     run = [
         "-m",
         "torch.distributed.run",
         "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        "--local-addr=127.0.0.1",
+        "--rdzv-backend=c10d",
     ]
-    done = capture(tmp_path, *run, PROGRAMS / "ddp.py", GLOO_SOCKET_IFNAME="lo")
+    run += [f"--rdzv-endpoint={tmp_path / 'agents'}", "--rdzv-conf=store_type=file"]
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
+    done = capture(tmp_path / "out", *run, PROGRAMS / "ddp.py", tmp_path / "ranks", **variables)
     assert (done.status, done.reasons, done.data["graphs"]) == (10, [], 6), done.stderr
     piece, collective = sorted(done.repros, key=lambda repro: "all_reduce" in repro.source)
     assert piece.source.count("linear(") == 1
