@@ -125,12 +125,15 @@ def _writers(function: Function) -> set[str]:
 
 def _unmasked(name: str, case: Case) -> Case:
     call = next((node for node in case.graph.nodes if node.name == name), None)
-    if not (attention := call and Attention.of(case, call)):
+    if not call or not (attention := Attention.of(case, call)):
         return case
     namer = Namer.beside(case)
     counts, indices, mask_mod = namer("num_blocks"), namer("indices"), namer(f"{SUBGRAPH_PREFIX}no_mask")
     params = tuple(map(namer, ("batch", "head", "query_index", "key_index")))
-    true = Node(namer("new_ones"), ".new_ones", (Var(params[0]), ()), {"dtype": Ref("torch.bool")})
+    keywords = {"dtype": Ref("torch.bool")}
+    true = replace(
+        call, name=namer("new_ones"), target=".new_ones", args=(Var(params[0]), ()), kwargs=keywords
+    )
     # One block holds everything, so the keys' side and the queries' side are alike.
     side = (Var(counts), Var(indices), None, None)
     rest = [None] * (len(attention.mask) - 13)
