@@ -5,6 +5,7 @@ With no argument it lists the entries. Several share a graph, which spares most 
 
 import importlib
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -16,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 _IN_A_GRAPH = 12
 _SAMPLES_SEEN = 40
-_ENTRIES = {entry.full_name.replace(".", "_"): entry for entry in op_db}
+_ENTRIES = {re.sub(r"\W", "_", entry.full_name): entry for entry in op_db}
 
 
 def sample_of(entry: Any, dtype: torch.dtype) -> tuple[Any, ...] | None:
