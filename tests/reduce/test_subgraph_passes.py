@@ -161,3 +161,22 @@ def test_a_step_is_not_shrunk_until_it_aliases_which_torch_would_rightly_refuse(
     (step,) = search.best.subgraphs.values()
     assert (ops(step)[1:], ops(step)[0] in ("add", "tanh")) == (["clone"], True)
     assert [result.name for result in step.result] == [node.name for node in step.nodes]
+
+
+def test_a_body_never_returns_a_tuple_in_the_place_of_a_tensor(blobs):
+    case = case_of("""
+        def subgraph_body(t):
+            both = t.sort()
+            values = both[0]
+            return (values,)
+
+        def graph(x):
+            return (torch.ops.higher_order.wrap(subgraph_body, x)[0],)
+
+        def inputs(make):
+            return [make.randn((2,))]
+    """)
+    results = [
+        p.case.subgraphs["subgraph_body"].result for p in subgraphs.shrink_subgraphs(view_of(case, blobs))
+    ]
+    assert [[item.name for item in result] for result in results] == [["values"]]

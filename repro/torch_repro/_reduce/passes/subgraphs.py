@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from torch_repro._case import syntax
-from torch_repro._case.case import Case, picked_from
+from torch_repro._case.case import Case, operations, picked_from
 from torch_repro._case.cut import without_positions
 from torch_repro._case.edit import SUBGRAPH_PREFIX, Namer, bypassed, without_dead_nodes, without_unused
 from torch_repro._case.graph import Function, Node, Ref, Var, leaves, substitution
@@ -60,7 +60,8 @@ def shrink_subgraphs(view: View) -> Iterator[Proposal]:
     case, aliased = view.case, aliased_results(view.case)
     for body in case.subgraphs.values():
         pure = {node.name for node in body.nodes if not node.op.endswith("_") and node.op != "setitem"}
-        for node in reversed(body.nodes):
+        # In a pick's place would stand its whole tuple, and Dynamo makes no body that returns one.
+        for node in reversed(operations(body)):
             operands = [name for name in node.operands if name not in case.subgraphs]
             for name in dict.fromkeys([*body.params[:1], *operands, *body.params[:3]]):
                 shorter = case.with_function(without_dead_nodes(bypassed(body, {node.name: Var(name)}), pure))
