@@ -108,3 +108,18 @@ def test_any_value_may_win_at_a_repeated_index_and_none_elsewhere(write):
         return bool(accuracy.wrong_effects({key: torch.tensor(values)}, references, whole=False))
 
     assert [is_wrong(5.0, 0.0, 6.0), is_wrong(5.0, 0.0, 7.0), is_wrong(6.0, 0.0, 7.0)] == [False, False, True]
+
+
+@pytest.mark.parametrize("dtype", ["chalf", "float8_e4m3fn"])
+def test_an_output_of_a_dtype_with_little_arithmetic_gets_a_gradient(dtype):
+    case = case_of(
+        f"""
+        def graph(x):
+            return (x.to(torch.{dtype}),)
+        def inputs(make):
+            x = make.randn((3,), requires_grad=True)
+            return [x]
+        """,
+        backward=True,
+    )
+    assert References(Loaded(case, Blobs(()))).eager[Effect("gradient", "x")].abs().min() >= 1 / 8

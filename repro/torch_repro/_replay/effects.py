@@ -103,5 +103,5 @@ def _gradient(output: torch.Tensor) -> torch.Tensor:
     generator = torch.Generator().manual_seed(output.numel())
     steps = torch.randint(1, 16, output.shape, generator=generator)
     signs = torch.randint(0, 2, output.shape, generator=generator) * 2 - 1
-    gradient = (steps * signs).to(output.device, output.dtype) / 8
+    gradient = (steps * signs / 8).to(output.device, output.dtype)
     return torch.zeros_like(output) + gradient if tensors.is_wrapper(output) else gradient
