@@ -9,6 +9,7 @@ from pathlib import Path
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Constant
 from torch_repro._commands.variant import Changes, compiled_otherwise
+from torch_repro._compat.spelling import INDUCTOR_RANDOM
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._importing.request import Reading, Request
 from torch_repro._importing.sources import Script, checked, find_scripts, find_sources
@@ -24,8 +25,6 @@ from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
 from torch_repro._store.manifest import UNWANTED, Hardware, Toolchain
 
-# An ATen graph with these draws other numbers than eager, whatever the seed and the settings.
-_INDUCTOR_RANDOM = ("inductor_random", "inductor_randint")
 _GIVE_THE_DATA = "name its saved storages with --save-dir, or use `torch-repro capture` on the program"
 
 
@@ -109,7 +108,7 @@ class _Importer:
         for note in reading.notes:
             self._say(f"warning: {note}")
         changes = self._options.changes
-        comparable = not any(node.op in _INDUCTOR_RANDOM for node in reading.case.graph.nodes)
+        comparable = not any(node.op in INDUCTOR_RANDOM for node in reading.case.graph.nodes)
         if self._options.accuracy and not comparable:
             self._say("warning: Its random numbers are Inductor's own, so only errors are looked for.")
         plan = Plan(

@@ -16,6 +16,7 @@ from torch._inductor.virtualized import V
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from torch_repro._compat.patch import patched
+from torch_repro._compat.spelling import INDUCTOR_RANDOM
 from torch_repro._compat.tracing import Tracing
 
 Compiled = Callable[..., Any]
@@ -23,8 +24,6 @@ Compiled = Callable[..., Any]
 # What lowering reads of an ATen graph's keywords and of its output node.
 ATEN_KEYWORDS = ("is_backward", "is_inference", "static_input_idxs", "cpp_wrapper", "layout_opt")
 VISIBLE_OUTPUTS = "user_visible_output_idxs"
-# Inductor's own random numbers. They replace torch's before an ATen graph is written down.
-_INDUCTOR_RANDOM = ("inductor_random", "inductor_randint")
 
 
 class Untraceable(Exception):
@@ -136,7 +135,7 @@ def _trace_aten(
     ):
         traced = make_fx(torch.fx.Interpreter(module).run)(*fakes)
     operators = {getattr(node.target, "_opname", "") for node in traced.graph.nodes}
-    if torch._inductor.config.fallback_random and operators.intersection(_INDUCTOR_RANDOM):
+    if torch._inductor.config.fallback_random and operators.intersection(INDUCTOR_RANDOM):
         raise Untraceable("its random numbers are Inductor's own, and cannot be made the same as eager's")
     traced.graph.set_codegen(torch.fx.graph.CodeGen())
     output = traced.graph.output_node()

@@ -75,6 +75,11 @@ if torch._dynamo.config.disable:  # Dynamo traces this operator even in eager.
     torch._dynamo.config.disable, compiled = False, f"""
 
 
+# Inductor's own random numbers, which no seed or setting makes eager's. They replace torch's before an ATen
+# graph is written down.
+INDUCTOR_RANDOM = ("inductor_random", "inductor_randint")
+
+
 def setting_path(name: str) -> str:
     prefix, _, key = name.partition(".")
     return f"{CONFIG_MODULES.get(prefix, prefix)}.{key}"

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-CHECKPOINTS = ("tag_activation_checkpoint", "wrap_activation_checkpoint")
+from torch_repro._compat.spelling import CHECKPOINTS
 
 
 def _notes(op: str, args: Sequence[Any]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from torch._guards import CompileContext, CompileId, TracingContext, compile_con
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental import symbolic_shapes as shapes
 
-from torch_repro._compat import settings, subgraphs, tensors
+from torch_repro._compat import settings, spelling, tensors
 
 _UNBACKED = getattr(shapes.DimDynamic, "UNBACKED", None) or getattr(shapes.DimDynamic, "SIZE_LIKE_UNBACKED")  # noqa: B009
 _DIMS = {"static": shapes.DimDynamic.STATIC, "dynamic": shapes.DimDynamic.DYNAMIC, "unbacked": _UNBACKED}
@@ -141,7 +141,7 @@ class _Propagation(torch.fx.Interpreter):
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         # Dynamo traces only a checkpoint's body. What its operator raises is an error of the backend's.
-        if getattr(target, "__name__", "") in subgraphs.CHECKPOINTS:
+        if getattr(target, "__name__", "") in spelling.CHECKPOINTS:
             return _Propagation(args[0], self._world).run(*args[1:])
         return super().call_function(target, args, kwargs)
 

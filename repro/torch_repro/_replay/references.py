@@ -13,7 +13,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer, dotted_names
 from torch_repro._case.graph import Function, Node, Ref, Var
 from torch_repro._case.load import Loaded, Transform
-from torch_repro._compat import collisions, subgraphs
+from torch_repro._compat import collisions, spelling
 from torch_repro._replay import machine, state
 from torch_repro._replay.accuracy import compare, identical
 from torch_repro._replay.effects import Effect, Effects, run_eager
@@ -129,7 +129,7 @@ def with_real_checkpoints(case: Case) -> Case | None:
     """The graph with `torch.utils.checkpoint` as eager runs it. None if nothing would be recomputed."""
 
     def node(item: Node) -> Node:
-        if item.op not in subgraphs.CHECKPOINTS:
+        if item.op not in spelling.CHECKPOINTS:
             return item
         return replace(item, target="torch.utils.checkpoint.checkpoint", kwargs={"use_reentrant": False})
 
