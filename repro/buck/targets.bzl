@@ -81,7 +81,7 @@ def torch_repro(
     program, files, gated = ["_{}.{}".format(name, part) for part in ["program", "files", "gated"]]
     native.python_binary(
         name = program,
-        main_module = "torch_repro._cli.build_entry",
+        main_module = "torch_repro._build_entry.start",
         # Workers are started on the same sys.path, which has to be real directories.
         package_style = "inplace",
         deps = [_ENGINE, toolchain] + deps,

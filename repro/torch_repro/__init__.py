@@ -9,8 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from torch_repro._capture.account import Account
-    from torch_repro._commands.loaded import LoadedRepro
+    from torch_repro._capture.summary import CaptureSummary
+    from torch_repro._torch.loaded_repro import LoadedRepro
 
 __all__ = ["capture", "load"]
 
@@ -22,23 +22,23 @@ def capture(
     accuracy: bool = True,
     calls: range = range(0),
     timeout: float | None = None,
-) -> AbstractContextManager[Account]:
+) -> AbstractContextManager[CaptureSummary]:
     """Captures what is compiled inside a `with` block, as `torch-repro capture` does for a program.
 
     Once the block has ended, its value has `repros`, `graphs`, `checked` and `skipped`.
     """
     from pathlib import Path
 
-    from torch_repro._capture.inside import capturing
-    from torch_repro._capture.options import Options
+    from torch_repro._capture.options import CaptureOptions
+    from torch_repro._torch.hooks.capture_block import capturing
 
-    return capturing(Options(Path(out).absolute(), stage, accuracy, calls=calls, timeout=timeout))
+    return capturing(CaptureOptions(Path(out).absolute(), stage, accuracy, calls=calls, timeout=timeout))
 
 
 def load(path: str | os.PathLike[str]) -> LoadedRepro:
     """Opens a repro directory."""
     from pathlib import Path
 
-    from torch_repro._commands.loaded import LoadedRepro
+    from torch_repro._torch.loaded_repro import LoadedRepro
 
     return LoadedRepro(Path(path))

@@ -25,20 +25,20 @@ def instance(cls: type[Any], attributes: dict[str, Any]) -> Any:
 
 def process_group(name: str) -> Any:
     """The stand-in for one of the manifest's `process_groups`."""
-    from torch_repro._compat import groups
+    from torch_repro._torch.compat import groups
 
     return groups.find_group(name)
 
 
 def triton_kernel(kernel: Any) -> int:
     """The number by which a graph calls a user's Triton kernel."""
-    from torch_repro._compat import ops
+    from torch_repro._torch.compat import ops
 
     return ops.register_triton_kernel(kernel)
 
 
 def triton_constants(constants: dict[str, Any]) -> int:
     """The number by which a graph passes constants to a user's Triton kernel."""
-    from torch_repro._compat import ops
+    from torch_repro._torch.compat import ops
 
     return ops.register_triton_constants(constants)

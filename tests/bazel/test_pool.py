@@ -73,7 +73,7 @@ def test_a_minification_has_the_same_bytes_however_it_is_run(workspace, pool, tm
 def kill_in_mid_action(pool, build):
     """Once the engine runs on the GPU worker, kills that worker and all that it has started."""
     worker, deadline = pool.pid("worker-gpu"), time.monotonic() + _START_SECONDS
-    while not any("torch_repro._replay" in command for command in descendants(worker).values()):
+    while not any("torch_repro._torch.worker" in command for command in descendants(worker).values()):
         assert build.poll() is None
         assert time.monotonic() < deadline
         time.sleep(0.2)

@@ -8,8 +8,8 @@ from capture.programs import kept
 from support.commands import capture
 from support.witness import read_log
 from torch_repro._replay import judge, stored
-from torch_repro._replay.launch import machine_isas
 from torch_repro._store.repro import Repro, find_repros
+from torch_repro._workers.launch import machine_isas
 
 # Not the widest, so that a replay has to ask for it.
 ISA = {"ATEN_CPU_CAPABILITY": "default"} if machine_isas() else {}
@@ -40,9 +40,9 @@ def workers(root, repros):
 @pytest.mark.parametrize("name", kept.SCENARIOS)
 def test_a_replay_has_the_programs_facts(name, root, repros, workers):
     repro = repros[name]
-    subject = stored.subject_of(repro, stored.case_of(repro))
+    subject = stored.serialized_case_of(repro, stored.case_of(repro))
     verdict = judge.judge(
-        workers, subject, stored.failure_of(repro.manifest), stored.plan_of(repro.manifest), {}
+        workers, subject, stored.failure_of(repro.manifest), stored.replay_options_of(repro.manifest), {}
     )
     assert (repro.manifest.verified, verdict.value) == (True, "reproduced"), verdict.detail
     program, replay = (read_log(root / log)[name] for log in ("program", "replay"))

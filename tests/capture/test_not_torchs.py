@@ -9,8 +9,8 @@ from support.cases import case_of
 from support.commands import capture, torch_repro
 from support.in_process import replays_here  # noqa: F401
 from torch_repro._replay.custom_ops import misdeclared_operators
-from torch_repro._replay.workers import Workers
 from torch_repro._store.blobs import Blobs
+from torch_repro._workers.pool import Workers
 
 PROGRAMS = Path(not_torchs.__file__).parent
 

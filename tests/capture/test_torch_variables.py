@@ -1,7 +1,7 @@
 import pytest
 
 from support.commands import capture
-from torch_repro._capture.options import Options
+from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.torch_variables import take_over
 from torch_repro._errors import ReproError
 
@@ -9,29 +9,41 @@ from torch_repro._errors import ReproError
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ({}, Options()),
-        ({"TORCHDYNAMO_REPRO_AFTER": "aot"}, Options(stage="aot")),
-        ({"TORCHDYNAMO_REPRO_AFTER": "dynamo", "TORCHDYNAMO_REPRO_LEVEL": "4"}, Options(stage="dynamo")),
-        *(({"TORCHDYNAMO_REPRO_LEVEL": level}, Options(accuracy=False)) for level in "123"),
-        ({"TORCHDYNAMO_REPRO_FORWARD_ONLY": "1"}, Options(backward=False)),
-        ({"TORCHDYNAMO_REPRO_IGNORE_NON_FP": "1"}, Options()),
-        ({"DUMP_AOTI_MINIFIER": "1", "AOTINDUCTOR_REPRO_LEVEL": "1"}, Options(stage="aoti", accuracy=False)),
+        ({}, CaptureOptions()),
+        ({"TORCHDYNAMO_REPRO_AFTER": "aot"}, CaptureOptions(stage="aot")),
+        (
+            {"TORCHDYNAMO_REPRO_AFTER": "dynamo", "TORCHDYNAMO_REPRO_LEVEL": "4"},
+            CaptureOptions(stage="dynamo"),
+        ),
+        *(({"TORCHDYNAMO_REPRO_LEVEL": level}, CaptureOptions(accuracy=False)) for level in "123"),
+        ({"TORCHDYNAMO_REPRO_FORWARD_ONLY": "1"}, CaptureOptions(backward=False)),
+        ({"TORCHDYNAMO_REPRO_IGNORE_NON_FP": "1"}, CaptureOptions()),
+        (
+            {"DUMP_AOTI_MINIFIER": "1", "AOTINDUCTOR_REPRO_LEVEL": "1"},
+            CaptureOptions(stage="aoti", accuracy=False),
+        ),
     ],
 )
 def test_each_variable_sets_an_option_says_so_and_does_not_reach_the_program(variables, expected):
     said = []
-    assert take_over(Options(), variables | {"HOME": "here"}, said.append) == (expected, {"HOME": "here"})
+    assert take_over(CaptureOptions(), variables | {"HOME": "here"}, said.append) == (
+        expected,
+        {"HOME": "here"},
+    )
     assert bool(said) == bool(variables)
 
 
 def test_a_flag_wins():
-    assert take_over(Options(stage="dynamo"), {"TORCHDYNAMO_REPRO_AFTER": "aot"}, print)[0].stage == "dynamo"
+    assert (
+        take_over(CaptureOptions(stage="dynamo"), {"TORCHDYNAMO_REPRO_AFTER": "aot"}, print)[0].stage
+        == "dynamo"
+    )
 
 
 @pytest.mark.parametrize("name", ["TORCHDYNAMO_REPRO_AFTER", "TORCHDYNAMO_REPRO_LEVEL"])
 def test_a_bad_value_is_named(name):
     with pytest.raises(ReproError, match=f"{name} must be one of .*, not 'inductor'"):
-        take_over(Options(), {name: "inductor"}, print)
+        take_over(CaptureOptions(), {name: "inductor"}, print)
 
 
 def test_the_command_reads_them(tmp_path):

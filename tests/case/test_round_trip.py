@@ -17,14 +17,14 @@ from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer
 from torch_repro._case.graph import GETITEM, SETITEM, Build, Function, Node, Ref, Var
 from torch_repro._case.inputs import Constant, Full, Literal, Randint, Randn, Size, Symbol, Tensor
-from torch_repro._case.load import Loaded
 from torch_repro._case.parser import parse_case
 from torch_repro._case.printer import print_case
-from torch_repro._case.references import References
-from torch_repro._case.save import save_values
 from torch_repro._cli.next_steps import next_steps
-from torch_repro._reduce.report import code_span, fenced
+from torch_repro._report.markdown import code_span, fenced
 from torch_repro._store.blobs import Blobs
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.case.object_names import ObjectNames
+from torch_repro._torch.case.save import save_values
 
 NUMBERS = st.integers() | st.floats(allow_nan=False) | st.complex_numbers(allow_nan=False)
 CONSTANTS = st.one_of(
@@ -139,7 +139,7 @@ def test_real_tensors_come_back_with_values_layout_and_aliasing(tmp_path):
     @given(views())
     def check(tensors):
         values, blobs = {f"x{n}": tensor for n, tensor in enumerate(tensors)}, Blobs((tmp_path,))
-        inputs = save_values(values, blobs, Namer(values), References())
+        inputs = save_values(values, blobs, Namer(values), ObjectNames())
         case = parse_case(print_case(Case(Function("graph", tuple(values), (), ()), inputs)))
         loaded = Loaded(case, blobs).inputs()
         assert facts([loaded[name] for name in values]) == facts(tensors)

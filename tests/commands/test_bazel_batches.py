@@ -5,10 +5,10 @@ import json
 import pytest
 
 from targets.samples import write_sample
-from torch_repro._cli import bazel_run
+from torch_repro._bazel.build import Failed
+from torch_repro._build_entry import bazel_run
 from torch_repro._cli.main import main
 from torch_repro._commands import status
-from torch_repro._commands.bazel.build import Failed
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
 from targets.samples import write_sample
-from torch_repro._commands.bazel import packages
-from torch_repro._commands.bazel.client import split_run_command
+from torch_repro._bazel import packages
+from torch_repro._bazel.client import split_run_command
 from torch_repro._targets.workspace import Workspace
 
 

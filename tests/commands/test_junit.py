@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from targets.samples import write_files
-from torch_repro._cli import build_entry
+from torch_repro._build_entry import start
 from torch_repro._cli.commands import gate
 from torch_repro._cli.junit import write_junit
 from torch_repro._cli.main import main
@@ -74,5 +74,5 @@ def test_a_kill(xml):
 def test_a_check_of_the_build_targets(xml, monkeypatch, declared, status, says):
     monkeypatch.setenv("XML_OUTPUT_FILE", str(xml))
     monkeypatch.setattr(sys, "argv", ["runner", "--directory=x", "--recorded-device=cpu", *declared, "gate"])
-    assert build_entry.main() == status
+    assert start.main() == status
     assert says in error_in(xml)

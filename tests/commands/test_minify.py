@@ -13,17 +13,17 @@ from support import bugs
 from support.cases import case_of
 from support.commands import TESTS, capture, python, torch_repro
 from support.written import contents, filed
-from torch_repro._commands.minify import Options, minify
-from torch_repro._reduce.standalone import checks
+from torch_repro._commands.minify import MinifyOptions, minify
+from torch_repro._failures.failure import Failure
 from torch_repro._replay import stored
 from torch_repro._replay.filing import file_repro, manifest_for
-from torch_repro._replay.launch import Launch
-from torch_repro._replay.subject import Plan
-from torch_repro._replay.verdict import Failure
-from torch_repro._replay.workers import Workers
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._report.standalone import checks
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature, Toolchain
 from torch_repro._store.repro import Repro
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import Workers
 
 KINDS = [
     ("accuracy", "accuracy"),
@@ -101,9 +101,9 @@ def minified(tmp_path, workers, monkeypatch):
 
     def run(backend, failure, prelude="", timeout=None):
         case = case_of(prelude + AROUND_RELU, backend={"python": backend})
-        manifest = manifest_for(case, failure, Plan(), Toolchain("0"), timeout)
+        manifest = manifest_for(case, failure, ReplayOptions(), Toolchain("0"), timeout)
         repro = Repro.open(file_repro(tmp_path, case, manifest, Blobs((tmp_path / ".blobs",))))
-        result = minify(repro, Options(workers=workers), lambda line: None)
+        result = minify(repro, MinifyOptions(workers=workers), lambda line: None)
         assert [node.op for node in result.case.graph.nodes] == ["relu"]
         assert (result.repro.manifest.kind, result.repro.manifest.signature) == (
             failure.kind,

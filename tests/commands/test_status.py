@@ -6,10 +6,10 @@ import pytest
 from support.in_process import replays_here  # noqa: F401
 from targets.samples import ANOTHER_BUG, FIXED, KILLED, write_minified, write_sample
 from torch_repro._cli.main import main
-from torch_repro._commands.bazel.surroundings import installed_torch
 from torch_repro._store.manifest import Toolchain
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import Repro
+from torch_repro._workers.launch import installed_torch
 
 
 @pytest.fixture(autouse=True)

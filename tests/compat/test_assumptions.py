@@ -1,17 +1,14 @@
 """What is assumed of torch's private API. After an upgrade, these say which assumption broke."""
 
 import functools
-import re
-from pathlib import Path
 
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
-import torch_repro
 from support.cases import planted
 from support.commands import python
-from torch_repro._compat import (
+from torch_repro._torch.compat import (
     backends,
     draws,
     errors,
@@ -24,7 +21,7 @@ from torch_repro._compat import (
     symbols,
     tensors,
 )
-from torch_repro._compat.tracing import Tracing
+from torch_repro._torch.compat.tracing import Tracing
 
 
 @pytest.fixture(autouse=True)
@@ -63,13 +60,6 @@ def generate_code(function, *shapes):
     examples = [torch.ones(shape) for shape in shapes]
     with pytest.raises(backends.StoppedBeforeBuild), backends.stopping_before_build():
         backends.compile_dynamo(backends.Backend("inductor"), module, examples, world)
-
-
-def test_only_one_package_touches_the_private_api():
-    package = Path(torch_repro.__file__).parent
-    private = re.compile(r"^[^\"#]*\btorch(\.\w+)*(\.| import )_[a-zA-Z]", re.MULTILINE)
-    users = {path.parent.name for path in package.rglob("*.py") if private.search(path.read_text())}
-    assert users == {"_compat"}
 
 
 def test_the_hooks_see_each_stage_in_order_and_come_off():

@@ -5,8 +5,8 @@ import inspect
 import pytest
 import torch
 
-from torch_repro._explain.explanation import read_explanation
-from torch_repro._explain.recorder import recording
+from torch_repro._capture.explanation import read_explanation
+from torch_repro._torch.hooks.explain import recording
 
 
 @pytest.fixture

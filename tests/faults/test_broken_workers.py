@@ -8,14 +8,14 @@ import pytest
 from support.cases import case_of
 from support.written import contents, filed
 from torch_repro._cli.main import main
-from torch_repro._compat import process
 from torch_repro._errors import CannotJudge
-from torch_repro._reduce.oracle import WorkerOracle
-from torch_repro._replay.subject import Plan
-from torch_repro._replay.verdict import Observation
-from torch_repro._replay.workers import Death, Workers
+from torch_repro._failures.verdict import Observation
+from torch_repro._reduce.graph.oracle import WorkerOracle
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
+from torch_repro._torch.compat import process
+from torch_repro._workers.pool import WorkerExit, Workers
 
 pytestmark = pytest.mark.usefixtures("answer")
 
@@ -32,7 +32,7 @@ def graph(x):
 def inputs(make):
     return [make.randn((2,))]
 """
-KILLED = Death("eager", -signal.SIGKILL, "")
+KILLED = WorkerExit("eager", -signal.SIGKILL, "")
 
 
 @pytest.fixture
@@ -70,8 +70,8 @@ def test_a_worker_that_is_killed_twice_changes_no_byte(repro, answer, tmp_path, 
     ("is_meant", "death", "says"),
     [
         (is_tracing, KILLED, "SIGKILL"),
-        (is_tracing, Death("setup", 1, "Traceback\nKeyError: 'ours'"), "KeyError: 'ours'"),
-        (is_tracing, Death("eager", None, ""), "hung"),
+        (is_tracing, WorkerExit("setup", 1, "Traceback\nKeyError: 'ours'"), "KeyError: 'ours'"),
+        (is_tracing, WorkerExit("eager", None, ""), "hung"),
         (is_confirming, KILLED, "SIGKILL"),
     ],
 )
@@ -83,19 +83,19 @@ def test_a_worker_that_keeps_dying_leaves_no_result(repro, answer, tmp_path, cap
 
 
 def oracle_in(directory):
-    return WorkerOracle(Workers(), Blobs((directory,)), Plan(), {}, bool)
+    return WorkerOracle(Workers(), Blobs((directory,)), ReplayOptions(), {}, bool)
 
 
 def test_a_case_that_fails_in_eager_has_no_trace(answer, tmp_path):
-    answer(lambda job: Death("setup", 1, "RuntimeError") if is_tracing(job) else None)
+    answer(lambda job: WorkerExit("setup", 1, "RuntimeError") if is_tracing(job) else None)
     assert oracle_in(tmp_path).trace(case_of(CHAIN.replace("neg()", "view(3)"))) is None
 
 
 def test_aten_graphs_survive_the_compilers_crash_and_not_a_kill(answer, tmp_path):
     case = case_of(CHAIN)
-    answer(lambda job: Death("compile", -signal.SIGSEGV, "", provisional=[case]))
+    answer(lambda job: WorkerExit("compile", -signal.SIGSEGV, "", provisional=[case]))
     assert oracle_in(tmp_path).aten_forms(case) == [case]
-    answer(lambda job: Death("compile", -signal.SIGKILL, "", provisional=[case]))
+    answer(lambda job: WorkerExit("compile", -signal.SIGKILL, "", provisional=[case]))
     with pytest.raises(CannotJudge, match="SIGKILL"):
         oracle_in(tmp_path).aten_forms(case)
 

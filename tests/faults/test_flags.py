@@ -9,8 +9,8 @@ import pytest
 from support.written import contents
 from targets.samples import write_files
 from torch_repro._cli.main import main
-from torch_repro._replay.workers import Workers
 from torch_repro._store.repro import Repro
+from torch_repro._workers.pool import Workers
 
 pytestmark = pytest.mark.usefixtures("answer")
 
@@ -41,7 +41,7 @@ def test_a_budget_ends_the_search_and_resume_goes_on():
 def test_jobs_and_timeout_reach_the_workers(verb, answer, monkeypatch):
     counts, timeouts = [], set()
 
-    def start(self, launch, kind, count, warmth, **options):
+    def start(self, launch, kind, count, warm_up, **options):
         self.count = 1
         counts.append(count)
 

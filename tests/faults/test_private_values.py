@@ -10,13 +10,14 @@ import torch
 
 from support.cases import case_of
 from support.written import contents
+from torch_repro._case.serialized import SerializedCase
 from torch_repro._cli.main import main
-from torch_repro._compat import process
 from torch_repro._replay.filing import file_repro, manifest_for
-from torch_repro._replay.observe import observe
-from torch_repro._replay.subject import Plan, Subject
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
+from torch_repro._torch.compat import process
+from torch_repro._torch.worker.observe import observe
 
 pytestmark = pytest.mark.usefixtures("answer")
 
@@ -51,8 +52,8 @@ def write(tmp_path, monkeypatch):
         sizes = {"digest": blobs.put(data), "nbytes": len(data), "count": len(values), "dtype": tensor.dtype}
         text = SOURCE.format(condition=condition, body=body, **sizes)
         case = case_of(text, backend={"python": "backend"}, **dict(state))
-        failure = observe(Subject.of(case, blobs), Plan()).failure
-        manifest = replace(manifest_for(case, failure, Plan(), process.toolchain(), None), **fields)
+        failure = observe(SerializedCase.of(case, blobs), ReplayOptions()).failure
+        manifest = replace(manifest_for(case, failure, ReplayOptions(), process.toolchain(), None), **fields)
         return str(file_repro(tmp_path / "repros", case, manifest, blobs))
 
     write.blobs = blobs

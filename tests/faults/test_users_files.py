@@ -9,8 +9,8 @@ import pytest
 from support.commands import TESTS
 from support.written import contents
 from targets.samples import write_files
+from torch_repro._build_entry import results
 from torch_repro._cli.main import main
-from torch_repro._commands.bazel import results
 from torch_repro._store.repro import Repro
 
 pytestmark = pytest.mark.usefixtures("answer")

@@ -8,11 +8,11 @@ from importing.templates import FAILING, HEAD, MODERN, ONE_INPUT, indent
 from support.commands import python
 from support.in_process import replays_here  # noqa: F401
 from torch_repro._cli.main import main
-from torch_repro._importing.reading import read
-from torch_repro._importing.request import Request
 from torch_repro._importing.sources import checked, find_scripts
+from torch_repro._importing.tasks import Request
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
+from torch_repro._torch.worker.importing.reading import read
 
 
 @pytest.fixture(scope="session")

@@ -5,9 +5,9 @@ import torch
 
 import torch_repro
 from importing.templates import FAILING, ONE_INPUT, after_aot, declared
-from torch_repro._case.load import Loaded
-from torch_repro._compat import backends
 from torch_repro._store.blobs import Blobs
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.compat import backends
 
 ONLY_DYNAMIC = """
     def picky(module, examples):

@@ -8,14 +8,15 @@ import pytest
 from support.cases import case_of
 from torch_repro._case.trace import Trace
 from torch_repro._errors import CannotJudge
-from torch_repro._reduce.report import report_text, with_findings
-from torch_repro._reduce.standalone import ScriptTrials, scripts_for
-from torch_repro._replay import messages, scripts
+from torch_repro._failures import messages
+from torch_repro._failures.failure import Failure
 from torch_repro._replay.filing import manifest_for
-from torch_repro._replay.subject import Plan
-from torch_repro._replay.verdict import Failure
-from torch_repro._replay.workers import Death, Pending
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._report.markdown import report_text, with_findings
+from torch_repro._report.standalone import ScriptTrials, scripts_for
 from torch_repro._store.manifest import Minified, Signature, Toolchain
+from torch_repro._torch.worker import scripts
+from torch_repro._workers.pool import Pending, WorkerExit
 
 CASE = case_of(
     """
@@ -29,8 +30,8 @@ CASE = case_of(
     options={"max_autotune": True},
 )
 ERROR = Failure("compile_error", Signature("compile", "ValueError"), "ValueError: there is no such kernel")
-MANIFEST = manifest_for(CASE, ERROR, Plan(), Toolchain("2"), None)
-KILLED = Death("run", -signal.SIGKILL, "")
+MANIFEST = manifest_for(CASE, ERROR, ReplayOptions(), Toolchain("2"), None)
+KILLED = WorkerExit("run", -signal.SIGKILL, "")
 
 
 class Answering:
@@ -96,7 +97,7 @@ def test_a_trial_that_the_machine_spoiled_is_made_again_or_not_judged(tmp_path):
     with pytest.raises(CannotJudge, match="SIGKILL"):
         tried(path, lambda: 10, eager=lambda: KILLED)
     # A crash is the script's own doing.
-    assert not tried(path, lambda: Death("run", -signal.SIGSEGV, ""))[1]
+    assert not tried(path, lambda: WorkerExit("run", -signal.SIGSEGV, ""))[1]
 
 
 KILLED_CHILD = """

@@ -15,20 +15,20 @@ from support.cases import case_of
 from support.stand_in import BUG, StandIn
 from torch_repro._case.cut import cut
 from torch_repro._case.inputs import Literal, Stored, ViewOf
-from torch_repro._case.load import Loaded
 from torch_repro._case.printer import print_case, print_function
+from torch_repro._case.settings import needs_of
 from torch_repro._errors import DoesNotFail
-from torch_repro._reduce import passes
-from torch_repro._reduce.journal import Journal
-from torch_repro._reduce.names import with_short_names
-from torch_repro._reduce.order import complexity
-from torch_repro._reduce.problem import Problem
-from torch_repro._reduce.reduction import reduce
-from torch_repro._reduce.search import Search
-from torch_repro._reduce.settings import needs_of
-from torch_repro._replay.effects import run_eager
+from torch_repro._reduce.graph import passes
+from torch_repro._reduce.graph.names import with_short_names
+from torch_repro._reduce.graph.order import complexity
+from torch_repro._reduce.graph.reduction import reduce
+from torch_repro._search.journal import Journal
+from torch_repro._search.problem import Problem
+from torch_repro._search.search import Search
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.worker.effects import run_eager
 
 FORMS = (
     "{}.tanh()",

@@ -10,11 +10,11 @@ from support import higher_order as programs
 from support.cases import case_of
 from support.stand_in import StandIn
 from torch_repro._case.trace import Trace
-from torch_repro._reduce.names import with_short_names
-from torch_repro._reduce.standalone import scripts_for
+from torch_repro._failures.failure import Failure
+from torch_repro._reduce.graph.names import with_short_names
 from torch_repro._replay.filing import manifest_for
-from torch_repro._replay.subject import Plan
-from torch_repro._replay.verdict import Failure
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._report.standalone import scripts_for
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature, Toolchain
 
@@ -28,7 +28,7 @@ def blobs(tmp_path):
 
 
 def scripts(case, trace):
-    manifest = manifest_for(case, WRONG, Plan(), Toolchain("2"), None)
+    manifest = manifest_for(case, WRONG, ReplayOptions(), Toolchain("2"), None)
     return list(scripts_for(with_short_names(case), trace, WRONG, manifest))
 
 

@@ -6,15 +6,15 @@ import torch
 from support import higher_order as programs
 from support.cases import case_of
 from support.stand_in import BUG, StandIn
-from torch_repro._case.load import Loaded
 from torch_repro._case.printer import print_function
-from torch_repro._reduce.names import with_short_names
-from torch_repro._reduce.order import complexity
-from torch_repro._reduce.passes import rewiring, subgraphs
-from torch_repro._reduce.problem import Problem
-from torch_repro._reduce.search import Search
-from torch_repro._replay.effects import run_eager
+from torch_repro._reduce.graph.names import with_short_names
+from torch_repro._reduce.graph.order import complexity
+from torch_repro._reduce.graph.passes import rewiring, subgraphs
+from torch_repro._search.problem import Problem
+from torch_repro._search.search import Search
 from torch_repro._store.blobs import Blobs
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.worker.effects import run_eager
 
 # `spare` is not read, `b` feeds only the second result, and no caller picks that result.
 BODY = """

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.cases import case_of
-from torch_repro._case.load import Loaded
-from torch_repro._replay import accuracy
-from torch_repro._replay.effects import Effect
-from torch_repro._replay.references import References
 from torch_repro._store.blobs import Blobs
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.worker import accuracy
+from torch_repro._torch.worker.effects import Effect
+from torch_repro._torch.worker.reference_runs import ReferenceRuns
 
 SCALES = st.integers(-25, 25).map(lambda exponent: 10.0**exponent)
 
@@ -71,7 +71,7 @@ def references(line, tmp_path, **state):
             x = make.randn((8,), seed=0)
             return [x]
     """
-    return References(Loaded(case_of(text, **state), Blobs((tmp_path,))))
+    return ReferenceRuns(Loaded(case_of(text, **state), Blobs((tmp_path,))))
 
 
 def test_the_reference_widens_casts_too(tmp_path):
@@ -101,7 +101,7 @@ def test_any_value_may_win_at_a_repeated_index_and_none_elsewhere(write):
             index = make.literal([0, 2, 2], (3,), dtype=torch.int64)
             return [make.zeros((3,)), index, make.literal([5.0, 6.0, 7.0], (3,))]
     """)
-    references = References(Loaded(case, Blobs(())))
+    references = ReferenceRuns(Loaded(case, Blobs(())))
     key = next(iter(references.eager))
 
     def is_wrong(*values):
@@ -122,4 +122,4 @@ def test_an_output_of_a_dtype_with_little_arithmetic_gets_a_gradient(dtype):
         """,
         backward=True,
     )
-    assert References(Loaded(case, Blobs(()))).eager[Effect("gradient", "x")].abs().min() >= 1 / 8
+    assert ReferenceRuns(Loaded(case, Blobs(()))).eager[Effect("gradient", "x")].abs().min() >= 1 / 8

@@ -8,19 +8,20 @@ import torch
 
 from support.cases import case_of
 from support.in_process import replays_here  # noqa: F401
-from torch_repro._case.load import Loaded
 from torch_repro._case.regions import Inlined
-from torch_repro._reduce.oracle import WorkerOracle
-from torch_repro._reduce.problem import Problem
-from torch_repro._reduce.reduction import reduce
-from torch_repro._replay.effects import run_eager
-from torch_repro._replay.observe import observe
-from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.tracer import trace
-from torch_repro._replay.verdict import Failure
-from torch_repro._replay.workers import Workers
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures.failure import Failure
+from torch_repro._reduce.graph.oracle import WorkerOracle
+from torch_repro._reduce.graph.reduction import reduce
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._search.problem import Problem
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Cause, Signature
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.worker.effects import run_eager
+from torch_repro._torch.worker.observe import observe
+from torch_repro._torch.worker.tracer import trace
+from torch_repro._workers.pool import Workers
 
 pytestmark = pytest.mark.usefixtures("replays_here")
 
@@ -77,7 +78,7 @@ def subgraph_outer(x):
 def failure_in(case):
     # Called without AOTAutograd, as these backends call it, a repeated region has no backward pass.
     case = case.with_state(backward=all(node.op != "invoke_subgraph" for node in case.graph.nodes))
-    return observe(Subject.of(case, Blobs(())), Plan()).failure
+    return observe(SerializedCase.of(case, Blobs(())), ReplayOptions()).failure
 
 
 def causes_in(case):
@@ -180,8 +181,8 @@ def test_regions_can_be_inlined_and_restored(call):
 )
 def test_a_reduction_keeps_a_checkpoint_only_if_the_bug_needs_it(tmp_path, backend, ops):
     case = calling(CALLS["checkpoint"], backend)
-    case, failure = Subject.of(case, Blobs(())).case(), failure_in(case)
-    oracle = WorkerOracle(Workers(), Blobs((tmp_path,)), replace(Plan(), locate=False), {}, bool)
+    case, failure = SerializedCase.of(case, Blobs(())).case(), failure_in(case)
+    oracle = WorkerOracle(Workers(), Blobs((tmp_path,)), replace(ReplayOptions(), locate=False), {}, bool)
     history = reduce(Problem(oracle), case, failure, trusted=True, report=lambda *_: None).history
     first, last = (
         [n.op for f in form.functions for n in f.nodes if n.op != "getitem"]
@@ -203,7 +204,7 @@ def test_a_checkpoint_around_a_branch_reaches_the_backend():
     case = calling(CHECKPOINT.format("subgraph_outer"))
     branching = calling(CALLS["branch"]).graph
     case = case.with_function(replace(branching, name="subgraph_outer"))
-    assert observe(Subject.of(case, Blobs(())), Plan()).outcome in ("passed", "failed")
+    assert observe(SerializedCase.of(case, Blobs(())), ReplayOptions()).outcome in ("passed", "failed")
 
 
 @pytest.mark.parametrize(
@@ -224,4 +225,4 @@ def test_a_checkpoint_that_writes_is_judged_as_eager_runs_it(write, outcome):
             return [make.randn((4, 4), requires_grad=True), make.ones((4,))]
     """
     case = case_of(text, backend={"python": "support.miscompiling.recomputing"}, backward=True)
-    assert observe(Subject.of(case, Blobs(())), Plan()).outcome == outcome
+    assert observe(SerializedCase.of(case, Blobs(())), ReplayOptions()).outcome == outcome

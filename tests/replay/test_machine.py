@@ -12,11 +12,12 @@ from support.cases import case_of, planted
 from support.commands import TESTS, torch_repro
 from support.in_process import replays_here  # noqa: F401
 from support.written import contents
-from torch_repro._replay import accuracy, references
-from torch_repro._replay.machine import machine_fault
-from torch_repro._replay.observe import observe
-from torch_repro._replay.subject import Plan, Subject
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
+from torch_repro._torch.errors.machine import machine_fault
+from torch_repro._torch.worker import accuracy, reference_runs
+from torch_repro._torch.worker.observe import observe
 
 pytestmark = pytest.mark.usefixtures("replays_here")
 
@@ -30,7 +31,7 @@ def observed(**state):
         def inputs(make):
             return [make.randn((4,))]
     """
-    return observe(Subject.of(case_of(text, **state), Blobs(())), Plan(locate=False))
+    return observe(SerializedCase.of(case_of(text, **state), Blobs(())), ReplayOptions(locate=False))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_a_cache_that_cannot_be_written_is_the_machines_fault(number):
 def test_running_out_of_memory_in_a_reference_run_is_no_wrong_result(monkeypatch):
     backend = {"python": "support.miscompiling.relu"}
     assert observed(backend=backend).failure.kind == "accuracy"
-    monkeypatch.setattr(references, "widen", lambda name, flat: torch.empty(1 << 60, dtype=torch.uint8))
+    monkeypatch.setattr(reference_runs, "widen", lambda name, flat: torch.empty(1 << 60, dtype=torch.uint8))
     seen = observed(backend=backend)
     assert (seen.outcome, "ran out of memory" in seen.detail) == ("broken", True)
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from torch_repro._replay.messages import first_line, gist
-from torch_repro._replay.verdict import Failure
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.messages import first_line, gist
 from torch_repro._store.manifest import Cause, Signature
 
 

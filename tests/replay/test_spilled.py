@@ -1,7 +1,7 @@
 import torch
 
-from torch_repro._replay.effects import Effect
-from torch_repro._replay.spilled import Spilled
+from torch_repro._torch.worker.effects import Effect
+from torch_repro._torch.worker.spilled import Spilled
 
 
 def test_each_effect_comes_back_as_it_was_and_only_large_ones_are_let_go():

@@ -6,14 +6,16 @@ from dataclasses import replace
 import pytest
 
 from support.cases import case_of, planted
-from torch_repro._capture.injection import inject
+from torch_repro._capture.startup_hooks import StartupHook, with_startup_hooks
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._replay import judge
-from torch_repro._replay.launch import Launch
-from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.verdict import Failure, Observation, Verdict
-from torch_repro._replay.workers import Job, Workers
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Hardware, Signature
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import Job, Workers
 
 TEXT = """
 import support.custom_ops
@@ -54,8 +56,10 @@ def verdict(
         if "eager" in backend or backend == "inductor"
         else {"python": f"support.custom_ops.{backend}"}
     )
-    subject = Subject.of(case_of(TEXT.format(line, device), backend=backend, **state), Blobs((tmp_path,)))
-    return judge.judge(workers, subject, expected, Plan(), {"run": seconds})
+    serialized = SerializedCase.of(
+        case_of(TEXT.format(line, device), backend=backend, **state), Blobs((tmp_path,))
+    )
+    return judge.judge(workers, serialized, expected, ReplayOptions(), {"run": seconds})
 
 
 def test_a_crash_and_a_hang_each_cost_one_verdict(workers, tmp_path):
@@ -72,10 +76,10 @@ def test_only_a_persistent_worker_is_used_again(workers):
 
 
 def test_a_worker_under_capture_knows_its_own_files_from_the_users(tmp_path):
-    environment = os.environ | inject(tmp_path, "torch_repro._capture.riders", os.environ)
+    environment = with_startup_hooks(tmp_path, [StartupHook("session", {})], os.environ)
     with Workers(Launch(environment=environment), "persistent", 1, "cold") as workers:
-        file = workers.call(Job("pkgutil:resolve_name", ("torch_repro._compat.hooks:__file__",)))
-        assert not workers.call(Job("torch_repro._replay.signature:is_users", (file,)))
+        file = workers.call(Job("pkgutil:resolve_name", ("torch_repro._torch.compat.hooks:__file__",)))
+        assert not workers.call(Job("torch_repro._torch.errors.signature:is_users", (file,)))
 
 
 def test_what_fails_in_eager_is_invalid(workers, tmp_path):
@@ -116,7 +120,7 @@ def test_a_planted_triton_bug(tmp_path, bug):
 
 def test_a_crash_points_at_the_kernel_that_was_running(workers, tmp_path):
     case = case_of(TWO_KERNELS, options=planted("runtime_error"), threads=2)
-    found = judge.judge(workers, Subject.of(case, Blobs((tmp_path,))), ABORT, Plan(), {})
+    found = judge.judge(workers, SerializedCase.of(case, Blobs((tmp_path,))), ABORT, ReplayOptions(), {})
     assert found.value == "reproduced"
     (suspects,) = found.failure.suspects
     assert "relu" in suspects and "sin" not in suspects

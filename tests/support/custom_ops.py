@@ -24,7 +24,7 @@ def twice(x: torch.Tensor) -> torch.Tensor:
 
 
 @_pointwise("unsteady")
-def unsteady(x: torch.Tensor) -> torch.Tensor:
+def nondeterministic(x: torch.Tensor) -> torch.Tensor:
     return x + next(_calls)
 
 

@@ -7,8 +7,8 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
-from torch_repro._case.recording import Recording
-from torch_repro._compat.backends import Backend
+from torch_repro._torch.case.recording import Recording
+from torch_repro._torch.compat.backends import Backend
 
 
 def wrong_inside(graph, examples):

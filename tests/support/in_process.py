@@ -5,7 +5,7 @@ import importlib
 import pytest
 import torch
 
-from torch_repro._replay.workers import Pending, Workers
+from torch_repro._workers.pool import Pending, Workers
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from torch_repro._errors import Exit
-from torch_repro._replay.workers import Pending, Workers
+from torch_repro._workers.pool import Pending, Workers
 
 
 @pytest.fixture

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from torch_repro._case.load import Loaded
-from torch_repro._replay.effects import EagerError, run_eager
-from torch_repro._replay.subject import Subject
-from torch_repro._replay.tracer import trace
-from torch_repro._replay.verdict import Failure, Observation
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.verdict import Observation
 from torch_repro._store.manifest import Signature
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.worker.effects import EagerError, run_eager
+from torch_repro._torch.worker.tracer import trace
 
 BUG = Failure("compile_error", Signature("compile", "Planted", "the rule holds"))
 
@@ -35,7 +36,7 @@ class StandIn:
 
     def _loaded(self, case):
         # Through the text, as a worker gets it.
-        return Loaded(Subject.of(case, self.blobs).case(), self.blobs)
+        return Loaded(SerializedCase.of(case, self.blobs).case(), self.blobs)
 
     def ask(self, case):
         loaded = self._loaded(case)

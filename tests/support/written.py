@@ -1,20 +1,23 @@
 """Repros that are written as text, and filed with the failure that a replay finds."""
 
 from support.commands import TESTS
+from torch_repro._case.serialized import SerializedCase
 from torch_repro._replay import judge
 from torch_repro._replay.filing import file_repro, manifest_for
-from torch_repro._replay.launch import Launch
-from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.workers import Workers
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import Workers
 
 
 def filed(out, case):
     blobs = Blobs((out / ".blobs",))
     with Workers(Launch.importing_from([TESTS], ""), "persistent", 1, "cold") as workers:
-        seen = judge.observation_of(judge.submit(workers, Subject.of(case, blobs), Plan(), {}).result())
+        seen = judge.observation_of(
+            judge.submit(workers, SerializedCase.of(case, blobs), ReplayOptions(), {}).result()
+        )
     assert seen.failure, seen
-    manifest = manifest_for(case, seen.failure, Plan(), seen.toolchain, None)
+    manifest = manifest_for(case, seen.failure, ReplayOptions(), seen.toolchain, None)
     return file_repro(out, case, manifest, blobs)
 
 

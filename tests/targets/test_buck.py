@@ -5,8 +5,8 @@ import starlark
 
 from targets.buck import ROOT, Package
 from targets.samples import DIGEST, write_sample
-from torch_repro._commands.bazel.surroundings import installed_torch
 from torch_repro._store.repro import Repro
+from torch_repro._workers.launch import installed_torch
 
 TORCH = installed_torch()
 GPU = {"gpu_constraint": "//platforms:gpu", "gpu_properties": '{"Pool": "gpu"}'}
@@ -70,7 +70,7 @@ def test_a_setting_chooses_another_toolchain_and_it_is_checked(directory):
 
 def test_the_engine_is_a_library():
     engine = Package(ROOT / "repro").targets["engine"]
-    assert "torch_repro/_cli/build_entry.py" in engine["srcs"]
+    assert "torch_repro/_build_entry/start.py" in engine["srcs"]
     assert "torch_repro/py.typed" in engine["resources"]
 
 

@@ -6,31 +6,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from torch_repro._analyze import kernels
-from torch_repro._analyze.bench import Bench
 from torch_repro._analyze.culprit import culprit_of
 from torch_repro._analyze.findings import Analysis, Culprit, Workaround
+from torch_repro._analyze.runner import AblationRunner
 from torch_repro._analyze.where import at_operators, locate
 from torch_repro._analyze.workarounds import workarounds_for
 from torch_repro._errors import CannotJudge
-from torch_repro._reduce.oracle import WorkerOracle
+from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._store.manifest import Manifest
 
 
 def analysis_of(
-    original: Bench, cores: Sequence[Bench], manifest: Manifest, most_workarounds: int, notes: Sequence[str]
+    original: AblationRunner,
+    minified_forms: Sequence[AblationRunner],
+    manifest: Manifest,
+    most_workarounds: int,
+    notes: Sequence[str],
 ) -> Analysis:
-    minified, notes = cores[0], list(notes)
+    minified, notes = minified_forms[0], list(notes)
     if (verdict := minified.trial().verdict).value != "reproduced" or not verdict.failure:
         raise CannotJudge(
             f"The minified form does not show its failure here ({verdict.value}): minify it again."
         )
     misdeclared = misdeclared_operators(minified.workers, minified.case, minified.blobs)
-    sighting = (
-        at_operators(original, minified.case, misdeclared) if misdeclared else locate(original, cores, notes)
+    comparison = (
+        at_operators(original, minified.case, misdeclared)
+        if misdeclared
+        else locate(original, minified_forms, notes)
     )
     workarounds: tuple[Workaround, ...] = ()
-    in_eager = [item for item in sighting.unsteady if "eager" in item.runs]
+    in_eager = [item for item in comparison.nondeterministic if "eager" in item.runs]
     if misdeclared:
         evidence = f"{' '.join(misdeclared)} The compiler relies on what an operator declares, so correct that first."
         culprit = Culprit("custom_op", "your custom operator, which fails torch.library.opcheck", evidence)
@@ -41,7 +47,9 @@ def analysis_of(
         original.say("looking for the guilty part, on the minified form")
         culprit = culprit_of(minified)
         original.say("looking for workarounds")
-        oracle = WorkerOracle(original.workers, original.blobs, original.plan, original.timeouts, bool)
+        oracle = WorkerOracle(
+            original.workers, original.blobs, original.replay_options, original.timeouts, bool
+        )
         checking = replace(original, say=lambda line: original.say(f"on the original: {line}"))
         found = workarounds_for(checking, minified, culprit, functools.partial(oracle.trace, original.case))
         workarounds = tuple(itertools.islice(found, most_workarounds))
@@ -54,7 +62,7 @@ def analysis_of(
         original.case.op_count,
         minified.case,
         verdict.failure.detail or verdict.failure.summary,
-        sighting,
+        comparison,
         culprit,
         workarounds,
         trials,

@@ -48,7 +48,7 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class Unsteady:
+class NondeterministicOp:
     """An operation that gives two results for the same operands. `runs` has `eager`, `fp64` or `compiled`."""
 
     place: Place
@@ -66,11 +66,11 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ValueComparison:
     """What an observed run showed. `reference` is `fp64`, or `eager` for a graph that cannot run in fp64."""
 
     divergences: tuple[Divergence, ...] = ()
-    unsteady: tuple[Unsteady, ...] = ()
+    nondeterministic: tuple[NondeterministicOp, ...] = ()
     samples: tuple[Sample, ...] = ()
     reference: str = "fp64"
 
@@ -99,7 +99,7 @@ class Analysis:
     op_count: int
     minified: Case
     detail: str
-    sighting: Sighting
+    comparison: ValueComparison
     culprit: Culprit
     workarounds: tuple[Workaround, ...]
     trials: tuple[tuple[str, str], ...]

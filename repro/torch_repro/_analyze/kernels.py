@@ -4,8 +4,8 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-from torch_repro._analyze.bench import Trial
-from torch_repro._replay import messages
+from torch_repro._analyze.runner import Trial
+from torch_repro._failures import messages
 
 # The wrapper names the nodes in a comment before each call of a library's kernel.
 _CALL = re.compile(

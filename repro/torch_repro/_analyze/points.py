@@ -28,31 +28,33 @@ class Point:
     nbytes: int = 0
 
 
-def counterparts(case: Case, core: Case, nodes: Sequence[Node]) -> set[str]:
+def counterparts(case: Case, minified: Case, nodes: Sequence[Node]) -> set[str]:
     """The nodes of `case` that these nodes of a minified form may stand for, as minifying renames them."""
-    alike = core.stage == case.stage
+    alike = minified.stage == case.stage
     wanted = {(node.source, node.op if alike else "") for node in nodes if alike or node.source}
     return {node.name for node in case.graph.nodes if (node.source, node.op if alike else "") in wanted}
 
 
-def unobserved(case: Case, cores: Sequence[Case]) -> set[str]:
+def unobserved(case: Case, minified_forms: Sequence[Case]) -> set[str]:
     """What a bug spans. Handing out one of these values would change how it is compiled, and hide the bug."""
     hidden = set()
-    for core in cores:
-        members = counterparts(case, core, core.graph.nodes)
+    for minified in minified_forms:
+        members = counterparts(case, minified, minified.graph.nodes)
         read = {name for node in case.graph.nodes if node.name in members for name in node.operands}
-        if len(core.graph.nodes) > 1:
+        if len(minified.graph.nodes) > 1:
             hidden |= members & read
     return hidden - set(variables(case.graph.result))
 
 
-def points_of(case: Case, trace: Trace, cores: Sequence[Case], undefined: set[int]) -> list[Point]:
+def points_of(case: Case, trace: Trace, minified_forms: Sequence[Case], undefined: set[int]) -> list[Point]:
     """Each new tensor and each write. A view is looked at only where a minified form has it.
 
     `undefined` has the memories that start uninitialized.
     """
-    hidden = unobserved(case, cores)
-    suspects = {name for core in cores for name in counterparts(case, core, core.graph.nodes)}
+    hidden = unobserved(case, minified_forms)
+    suspects = {
+        name for minified in minified_forms for name in counterparts(case, minified, minified.graph.nodes)
+    }
     holders = {memory: name for name in reversed(case.given) for memory in trace.memories(name)}
     last_write = {
         memory: position

@@ -6,59 +6,65 @@ from dataclasses import replace
 from typing import Any
 
 from torch_repro._analyze import kernels
-from torch_repro._analyze.bench import Bench
-from torch_repro._analyze.findings import Divergence, Place, Sighting, Unsteady
+from torch_repro._analyze.findings import Divergence, NondeterministicOp, Place, ValueComparison
 from torch_repro._analyze.points import counterparts
+from torch_repro._analyze.runner import AblationRunner
 from torch_repro._case.case import Case, operations
 from torch_repro._case.graph import Node
+from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.regions import Inlined
-from torch_repro._replay import messages
-from torch_repro._replay.outside import is_custom_operator
-from torch_repro._replay.subject import Subject
-from torch_repro._replay.workers import Death, Job, last_line
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures import messages
 from torch_repro._store.manifest import WRONG_RESULTS
+from torch_repro._workers.pool import Job, WorkerExit, last_line
 
 _HIDDEN = "Observing the graph's values hides the bug, so its place comes from the reducer."
 _MOST_OPERATIONS = 32
 
 
-def locate(original: Bench, cores: Sequence[Bench], notes: list[str]) -> Sighting:
-    """`cores` are minified forms: that of the failure, then those of other wrong results in the graph."""
+def locate(
+    original: AblationRunner, minified_forms: Sequence[AblationRunner], notes: list[str]
+) -> ValueComparison:
+    """`minified_forms` are minified forms: that of the failure, then those of other wrong results in the graph."""
     if original.expected.kind not in WRONG_RESULTS:
-        small = _inlined(cores[0].case)
+        small = _inlined(minified_forms[0].case)
         needed = operations(small.graph)[:_MOST_OPERATIONS]
         found = [
             Divergence(_in_original(original, small, node), backward=_is_backward(small)) for node in needed
         ]
-        return Sighting(tuple(_with_kernel(original, item) for item in found))
-    case, sighting = _observe(original, [_inlined(core.case) for core in cores], notes)
-    seen = list(sighting.divergences)
+        return ValueComparison(tuple(_with_kernel(original, item) for item in found))
+    case, comparison = _observe(original, [_inlined(minified.case) for minified in minified_forms], notes)
+    seen = list(comparison.divergences)
     if original.expected.kind == "nondeterminism":
-        last = _in_original(original, cores[0].case, operations(_inlined(cores[0].case).graph)[-1])
-        unsteady = sighting.unsteady or (
-            Unsteady(last, ("compiled",), "two runs of the minified form differ"),
+        last = _in_original(
+            original, minified_forms[0].case, operations(_inlined(minified_forms[0].case).graph)[-1]
+        )
+        nondeterministic = comparison.nondeterministic or (
+            NondeterministicOp(last, ("compiled",), "two runs of the minified form differ"),
         )
         return replace(
-            sighting, divergences=tuple(_with_kernel(original, item) for item in seen), unsteady=unsteady
+            comparison,
+            divergences=tuple(_with_kernel(original, item) for item in seen),
+            nondeterministic=nondeterministic,
         )
-    for index, core in enumerate(cores):
-        if any(_shows(case, item, _inlined(core.case)) for item in seen):
+    for index, minified in enumerate(minified_forms):
+        if any(_shows(case, item, _inlined(minified.case)) for item in seen):
             continue
-        if not index and sighting.samples:
+        if not index and comparison.samples:
             notes.append(_HIDDEN)
             # What the observed run shows then may be its own doing, and does not come first.
-        seen.insert(len(seen) if index else 0, _from_reducer(original, core))
-    return replace(sighting, divergences=tuple(_with_kernel(original, item) for item in seen))
+        seen.insert(len(seen) if index else 0, _from_reducer(original, minified))
+    return replace(comparison, divergences=tuple(_with_kernel(original, item) for item in seen))
 
 
-def at_operators(original: Bench, core: Case, complaints: Sequence[str]) -> Sighting:
+def at_operators(original: AblationRunner, minified: Case, complaints: Sequence[str]) -> ValueComparison:
     """The calls of the custom operators that these sentences name. What an operator spoils is not accused."""
     calls = (
-        node for function in core.functions for node in function.nodes if is_custom_operator(node.target)
+        node for function in minified.functions for node in function.nodes if is_custom_operator(node.target)
     )
-    return Sighting(
+    return ValueComparison(
         tuple(
-            Divergence(_in_original(original, core, node), detail=sentence)
+            Divergence(_in_original(original, minified, node), detail=sentence)
             for node in calls
             for sentence in complaints
             if sentence.startswith(f"{node.target.split('.')[2]}::{node.op} ")
@@ -75,58 +81,64 @@ def _is_backward(case: Case) -> bool:
     return case.state.backward or bool(case.state.aten.get("is_backward"))
 
 
-def _call(bench: Bench, function: str, case: Case, *arguments: Any) -> Any:
-    subject = Subject.of(case, bench.blobs)
-    return bench.workers.submit(Job(function, (subject, *arguments), bench.timeouts, subject.code)).result()
+def _call(runner: AblationRunner, function: str, case: Case, *arguments: Any) -> Any:
+    subject = SerializedCase.of(case, runner.blobs)
+    return runner.workers.submit(Job(function, (subject, *arguments), runner.timeouts, subject.code)).result()
 
 
-def _observe(original: Bench, cores: list[Case], notes: list[str]) -> tuple[Case, Sighting]:
+def _observe(
+    original: AblationRunner, minified_forms: list[Case], notes: list[str]
+) -> tuple[Case, ValueComparison]:
     """A gradient's values cannot be handed out by the forward graph, so its ATen graph is observed instead."""
     case, failure = original.case, original.trial().verdict.failure
     in_gradients = failure is not None and failure.summary.startswith("the gradient")
     if case.stage == "dynamo" and case.state.backward and in_gradients:
         original.say("deriving the backward graph")
-        forms = _call(original, "torch_repro._replay.lowering:aten_forms", case, True)
+        forms = _call(original, "torch_repro._torch.worker.lowering:aten_forms", case, True)
         case = next(
-            (form for form in ([] if isinstance(forms, Death) else forms) if _is_backward(form)), case
+            (form for form in ([] if isinstance(forms, WorkerExit) else forms) if _is_backward(form)), case
         )
     original.say("comparing compiled, eager and fp64 values")
     case = _inlined(case)
-    result = _call(original, "torch_repro._analyze.sighting:sight", case, cores)
-    if isinstance(result, Death):
+    result = _call(
+        original, "torch_repro._torch.worker.analysis.value_comparison:sight", case, minified_forms
+    )
+    if isinstance(result, WorkerExit):
         reason = messages.without_paths(last_line(result.log)) if result.status == 1 else "its process died"
         notes.append(
             f"The graph's values could not be observed ({reason}), so the place comes from the reducer."
         )
-        return case, Sighting()
+        return case, ValueComparison()
     backward = bool(case.state.aten.get("is_backward"))
     return case, replace(result, divergences=tuple(replace(d, backward=backward) for d in result.divergences))
 
 
-def _shows(case: Case, divergence: Divergence, core: Case) -> bool:
-    members = counterparts(case, core, core.graph.nodes)
+def _shows(case: Case, divergence: Divergence, minified: Case) -> bool:
+    members = counterparts(case, minified, minified.graph.nodes)
     return any(place.node in members for place in (divergence.place, *divergence.through))
 
 
-def _from_reducer(original: Bench, core: Bench) -> Divergence:
+def _from_reducer(original: AblationRunner, minified: AblationRunner) -> Divergence:
     """The minified form's wrong output, or else its last operation."""
-    effect = _call(core, "torch_repro._analyze.sighting:first_wrong_effect", core.case)
+    effect = _call(
+        minified, "torch_repro._torch.worker.analysis.value_comparison:first_wrong_effect", minified.case
+    )
     name, gradient, text, error = effect if isinstance(effect, tuple) else ("", False, "", math.inf)
-    nodes = operations(_inlined(core.case).graph)[-_MOST_OPERATIONS:]
+    nodes = operations(_inlined(minified.case).graph)[-_MOST_OPERATIONS:]
     last = next((node for node in nodes if node.name == name), nodes[-1])
     subject = (
         "a gradient" if gradient else "its result" if last.name == name else "a tensor that it writes to"
     )
     return Divergence(
-        _in_original(original, core.case, last),
-        tuple(_in_original(original, core.case, node) for node in nodes if node is not last),
-        f"in the minified form, {subject} {text}" if text else core.expected.summary,
+        _in_original(original, minified.case, last),
+        tuple(_in_original(original, minified.case, node) for node in nodes if node is not last),
+        f"in the minified form, {subject} {text}" if text else minified.expected.summary,
         error if math.isfinite(error) else None,
-        gradient or bool(core.case.state.aten.get("is_backward")),
+        gradient or bool(minified.case.state.aten.get("is_backward")),
     )
 
 
-def _in_original(original: Bench, core: Case, node: Node) -> Place:
+def _in_original(original: AblationRunner, minified: Case, node: Node) -> Place:
     """Minifying renames nodes, so one is known by its operation, line and module, and by the evidence."""
     failure = original.trial().verdict.failure
     suspects = {
@@ -142,7 +154,7 @@ def _in_original(original: Bench, core: Case, node: Node) -> Place:
     return Place.of(min(alike, key=lambda other: other.name not in suspects, default=node))
 
 
-def _with_kernel(original: Bench, divergence: Divergence) -> Divergence:
+def _with_kernel(original: AblationRunner, divergence: Divergence) -> Divergence:
     """From the compilation that nobody observed. Its kernels know the nodes of the repro's own graph."""
     places = (divergence.place, *reversed(divergence.through))
     nodes = _inlined(original.case).graph.nodes

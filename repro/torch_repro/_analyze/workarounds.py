@@ -4,16 +4,16 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from torch_repro._analyze import cures
-from torch_repro._analyze.bench import Bench
+from torch_repro._analyze import ablations
 from torch_repro._analyze.findings import Culprit, Workaround
+from torch_repro._analyze.runner import AblationRunner
 from torch_repro._case.case import Case
 from torch_repro._case.cut import cut, mode_changes
 from torch_repro._case.edit import with_symbols
 from torch_repro._case.graph import substitution
 from torch_repro._case.inputs import Constant, Symbol
 from torch_repro._case.trace import Trace
-from torch_repro._compat import switches
+from torch_repro._torch.compat import switches
 
 # Each costs a compilation of the whole graph.
 _TRIES_OF_A_KIND = 2
@@ -21,34 +21,36 @@ _MOST_SINGLE_LINES = 3
 
 
 def workarounds_for(
-    original: Bench, minified: Bench, culprit: Culprit, trace: Callable[[], Trace | None]
+    original: AblationRunner, minified: AblationRunner, culprit: Culprit, trace: Callable[[], Trace | None]
 ) -> Iterator[Workaround]:
     """At most one of each kind, the narrowest first."""
 
-    def verified(kind: str, candidates: Iterator[cures.Switch]) -> Iterator[Workaround]:
+    def verified(kind: str, candidates: Iterator[ablations.Switch]) -> Iterator[Workaround]:
         for switch in itertools.islice(candidates, _TRIES_OF_A_KIND):
             if original.trial(switch.title, switch.code).passed:
                 yield Workaround(kind, switch.title, switch.code)
 
     in_inductor = culprit.layer not in ("graph", "aot_autograd", "backend")
 
-    def of_inductor(search: Callable[..., Iterator[cures.Switch]], *layers: str) -> Iterator[cures.Switch]:
+    def of_inductor(
+        search: Callable[..., Iterator[ablations.Switch]], *layers: str
+    ) -> Iterator[ablations.Switch]:
         if in_inductor:
             yield from search(minified, *layers)
 
     kinds = (
-        verified("pattern", of_inductor(cures.patterns)),
-        verified("own_setting", cures.own_settings(minified)),
-        verified("pass", of_inductor(cures.passes)),
-        verified("fallback", of_inductor(cures.fallbacks, "lowering", "decomposition")),
+        verified("pattern", of_inductor(ablations.patterns)),
+        verified("own_setting", ablations.own_settings(minified)),
+        verified("pass", of_inductor(ablations.passes)),
+        verified("fallback", of_inductor(ablations.fallbacks, "lowering", "decomposition")),
         _static_shapes(original, minified.case),
-        verified("setting", of_inductor(cures.knobs, *["pattern"] * (culprit.layer == "pattern"))),
+        verified("setting", of_inductor(ablations.knobs, *["pattern"] * (culprit.layer == "pattern"))),
         _lines(original, minified.case, trace),
     )
     return (workaround for kind in kinds for workaround in itertools.islice(kind, 1))
 
 
-def _static_shapes(original: Bench, minified: Case) -> Iterator[Workaround]:
+def _static_shapes(original: AblationRunner, minified: Case) -> Iterator[Workaround]:
     title = "Compile for static shapes, as dynamic=False does"
     case = original.case
     # A size that depends on data stays dynamic whatever the user sets.
@@ -74,7 +76,9 @@ def _static(case: Case) -> Case:
     )
 
 
-def _lines(original: Bench, minified: Case, trace: Callable[[], Trace | None]) -> Iterator[Workaround]:
+def _lines(
+    original: AblationRunner, minified: Case, trace: Callable[[], Trace | None]
+) -> Iterator[Workaround]:
     """A graph break leaves several graphs, so each of those has to pass, fed with eager's values."""
     case = original.case
     present = {node.source for node in case.graph.nodes if node.source}

@@ -1,6 +1,6 @@
-"""Running program to case.
+"""The driver's side of `capture` and `explain`. What runs inside the program is in `_torch/hooks`.
 
-Inside each of the program's processes, `session` writes a call's inputs ahead and reports what happens to it.
-Outside, `collector` listens, and `checker` replays in a worker. So the program's values, random stream and
-memory are never used for a check, and a crash takes nothing with it.
+Each of the program's processes saves a call's inputs ahead, and reports what happens to the call. `collector`
+listens, and `checker` replays the call in a worker. So a check never uses the program's values, random stream or
+memory, and a crash loses nothing.
 """

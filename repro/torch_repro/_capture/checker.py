@@ -7,22 +7,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from torch_repro._capture.account import Ledger, Skip
 from torch_repro._capture.events import CallId, Snapshot
-from torch_repro._capture.options import Options
+from torch_repro._capture.options import CaptureOptions
+from torch_repro._capture.summary import Skip, SummaryBuilder
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Full, Input
+from torch_repro._case.serialized import SerializedCase
 from torch_repro._errors import CannotJudge
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.phases import for_each_phase
+from torch_repro._failures.verdict import Observation
 from torch_repro._replay import judge
 from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._replay.filing import TITLES, file_repro, manifest_for
-from torch_repro._replay.launch import Launch
-from torch_repro._replay.progress import for_each_phase
-from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.verdict import Failure, Observation
-from torch_repro._replay.workers import Job, Workers
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import WRONG_RESULTS, Origin
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import Job, Workers
 
 # How often a failure is replayed before it is given up, and to measure how often it shows.
 _RETRIES, _SAMPLES = 8, 16
@@ -50,14 +52,14 @@ class _Form:
     call: SavedCall
     snapshot: Snapshot
     case: Case
-    replay: Callable[[Plan], Observation]
+    replay: Callable[[ReplayOptions], Observation]
 
 
 class Checker:
     """Used from one thread, which its workers die with."""
 
-    def __init__(self, options: Options, ledger: Ledger) -> None:
-        self._options, self._ledger = options, ledger
+    def __init__(self, options: CaptureOptions, builder: SummaryBuilder) -> None:
+        self._options, self._builder = options, builder
         self._workers: dict[tuple[object, ...], Workers] = {}
         self._clean_settings: dict[Workers, dict[str, Any]] = {}
         self._filed: list[Failure] = []
@@ -77,15 +79,17 @@ class Checker:
 
     def check(self, call: SavedCall) -> None:
         """A call that returned."""
-        plan = Plan(strict=self._options.strict_accuracy, compiles=True)
+        replay_options = ReplayOptions(strict=self._options.strict_accuracy, compiles=True)
         suspicion: tuple[_Form, Failure] | None = None
         reason = ""
         for snapshot in call.snapshots:
             form = self._form(call, snapshot)
-            seen = form.replay(replace(plan, program_outputs=None if suspicion or reason else call.outputs))
+            seen = form.replay(
+                replace(replay_options, program_outputs=None if suspicion or reason else call.outputs)
+            )
             if seen.failure and seen.failure.kind in (*WRONG_RESULTS, "crash"):
-                self._ledger.count_checked(call.id.call)
-                self._file(form, seen.failure, plan, [True])
+                self._builder.count_checked(call.id.call)
+                self._file(form, seen.failure, replay_options, [True])
                 return
             if seen.program_failure:
                 suspicion = (form, seen.program_failure)
@@ -94,12 +98,12 @@ class Checker:
                     f"its replay fails: {seen.failure.summary}" if seen.failure else seen.detail
                 )
             elif not suspicion and not (reason and call.backward):
-                self._ledger.count_checked(call.id.call)
+                self._builder.count_checked(call.id.call)
                 return
         if suspicion:
-            self._ledger.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call)
             self._retry_or_keep(
-                *suspicion, plan, "the program's outputs were wrong, and its replay's are right"
+                *suspicion, replay_options, "the program's outputs were wrong, and its replay's are right"
             )
         else:
             self._skip(call, f"call {call.id.call} could not be checked: {reason}")
@@ -109,21 +113,21 @@ class Checker:
     ) -> bool:
         """A call that raised, crashed or hung. `certain` says that it did so even if no replay does."""
         if failure.kind not in ("crash", "hang") and not failure.beyond(self._filed):
-            self._ledger.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call)
             return True
-        plan, forms, first = Plan(accuracy=False), [], None
+        replay_options, forms, first = ReplayOptions(accuracy=False), [], None
         for snapshot in call.snapshots:
             forms.append(self._form(call, snapshot))
-            seen = forms[-1].replay(plan)
+            seen = forms[-1].replay(replay_options)
             first = first or seen
             if seen.failure and _resembles(seen.failure, failure):
-                self._ledger.count_checked(call.id.call)
-                self._file(forms[-1], seen.failure, plan, [True], also=failure)
+                self._builder.count_checked(call.id.call)
+                self._file(forms[-1], seen.failure, replay_options, [True], also=failure)
                 return True
         if not first or not certain():
             return False
         if first.outcome == "invalid":
-            self._ledger.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call)
             reason = (
                 f"the error in call {call.id.call} is the program's own, so there is no repro. {first.detail}"
             )
@@ -132,9 +136,13 @@ class Checker:
             self._skip(call, f"call {call.id.call} could not be checked. {first.detail}")
         else:
             differed = first.failure.summary if first.failure else first.detail or "it passes"
-            self._ledger.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call)
             self._retry_or_keep(
-                forms[0], failure, plan, f"in its replay, {differed}", retry=first.outcome == "passed"
+                forms[0],
+                failure,
+                replay_options,
+                f"in its replay, {differed}",
+                retry=first.outcome == "passed",
             )
         return True
 
@@ -145,40 +153,40 @@ class Checker:
         # The values are made up, so an error counts only if other ones give it too.
         ones = {name: replace(tensor, data=Full(1)) for name, tensor in case.tensors.items()}
         forms = [self._form(call, replace(snapshot, case=item)) for item in (case, case.with_inputs(ones))]
-        first, second = (form.replay(Plan(accuracy=False)) for form in forms)
+        first, second = (form.replay(ReplayOptions(accuracy=False)) for form in forms)
         if first.outcome == second.outcome == "invalid":
             operands = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in case.tensors.values())
             reason = f"the error is the program's own, as eager raises it too, so there is no repro. {first.detail}"
             reason += f" (its tensors are {operands})" * bool(operands)
         elif sentences := self._misdeclared(forms[0]):
             reason = " ".join(["the error comes from a custom operator, so there is no repro.", *sentences])
-        self._ledger.skip(Skip(reason.rstrip("."), None, snapshot.rank, unchecked=False))
+        self._builder.skip(Skip(reason.rstrip("."), None, snapshot.rank, unchecked=False))
 
     def _misdeclared(self, form: _Form) -> tuple[str, ...]:
         workers = self.workers_for(form.call.launch, form.snapshot)
         try:
             return misdeclared_operators(workers, form.case, Blobs((form.call.directory,)))
         except CannotJudge as error:
-            self._ledger.say(f"The graph's custom operators could not be checked. {error}")
+            self._builder.say(f"The graph's custom operators could not be checked. {error}")
             return ()
 
     def _retry_or_keep(
-        self, form: _Form, failure: Failure, plan: Plan, note: str, *, retry: bool = True
+        self, form: _Form, failure: Failure, replay_options: ReplayOptions, note: str, *, retry: bool = True
     ) -> None:
         outcomes, deadline = [False], time.monotonic() + _RETRY_SECONDS
         while retry and len(outcomes) <= _RETRIES and time.monotonic() < deadline:
-            seen = form.replay(plan).failure
+            seen = form.replay(replay_options).failure
             if seen and _resembles(seen, failure):
-                self._file(form, seen, plan, [*outcomes, True], also=failure)
+                self._file(form, seen, replay_options, [*outcomes, True], also=failure)
                 return
             outcomes.append(False)
-        self._file(form, failure, plan, [], notes=(f"Not reproduced: {note.rstrip('.')}.",))
+        self._file(form, failure, replay_options, [], notes=(f"Not reproduced: {note.rstrip('.')}.",))
 
     def _file(
         self,
         form: _Form,
         failure: Failure,
-        plan: Plan,
+        replay_options: ReplayOptions,
         outcomes: list[bool],
         *,
         also: Failure | None = None,
@@ -192,11 +200,11 @@ class Checker:
         snapshot, call = form.snapshot, form.call
         notes += tuple(f"{sentence} {_FIX_OPERATOR}" for sentence in self._misdeclared(form))
         manifest = replace(
-            manifest_for(form.case, failure, plan, snapshot.toolchain, self._options.timeout),
+            manifest_for(form.case, failure, replay_options, snapshot.toolchain, self._options.timeout),
             verified=bool(outcomes),
             notes=(*snapshot.notes, *notes),
             origin=Origin(call.id.graph, call.id.call, snapshot.rank),
-            attempts=judge.attempts_for(self._sample(form, failure, plan, outcomes)),
+            attempts=judge.attempts_for(self._sample(form, failure, replay_options, outcomes)),
             hardware=snapshot.hardware,
             imports=tuple(snapshot.modules),
         )
@@ -208,17 +216,19 @@ class Checker:
             import_roots=filter(None, snapshot.modules.values()),
             build_system=self._options.build_system,
         )
-        if path not in self._ledger.account.repros:
-            self._ledger.account.repros.append(path)
+        if path not in self._builder.summary.repros:
+            self._builder.summary.repros.append(path)
         rank = f"rank {snapshot.rank}, " if snapshot.rank is not None else ""
         where = f"{rank}graph {call.id.graph}, call {call.id.call}"
-        self._ledger.say(
+        self._builder.say(
             f"{TITLES[failure.kind]} in {where}: {failure.summary}\n  saved as {os.path.relpath(path)}"
         )
         for note in manifest.notes:
-            self._ledger.say(note)
+            self._builder.say(note)
 
-    def _sample(self, form: _Form, failure: Failure, plan: Plan, outcomes: list[bool]) -> list[bool]:
+    def _sample(
+        self, form: _Form, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]
+    ) -> list[bool]:
         """More replays, to learn whether the failure is flaky."""
         outcomes, start = list(outcomes), time.monotonic()
         if not outcomes or failure.kind == "hang":
@@ -228,19 +238,21 @@ class Checker:
             is_late = len(outcomes) > _FEWEST_REPEATS and time.monotonic() - start > seconds
             if len(outcomes) > most or is_late:
                 return outcomes
-            seen = form.replay(replace(plan, locate=False, compiles=True, recorded=failure))
+            seen = form.replay(replace(replay_options, locate=False, compiles=True, recorded=failure))
             if seen.outcome == "broken":
                 return outcomes
             outcomes.append(seen.outcome != "passed")
 
     def _skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
         rank = call.snapshots[0].rank if call.snapshots else None
-        self._ledger.skip(Skip(reason.rstrip("."), call.id.graph, rank, unchecked))
+        self._builder.skip(Skip(reason.rstrip("."), call.id.graph, rank, unchecked))
 
     def _form(self, call: SavedCall, snapshot: Snapshot) -> _Form:
         workers = self.workers_for(call.launch, snapshot)
         if workers not in self._clean_settings:
-            self._clean_settings[workers] = workers.call(Job("torch_repro._compat.settings:simple_settings"))
+            self._clean_settings[workers] = workers.call(
+                Job("torch_repro._torch.compat.settings:simple_settings")
+            )
         clean, case = self._clean_settings[workers], snapshot.case
         # The program's environment variables may have changed torch's defaults.
         shifted = {
@@ -249,11 +261,11 @@ class Checker:
         case = case.with_state(settings=shifted | case.state.settings)
         if case.stage == "dynamo":
             case = case.with_state(backward=call.backward, compiled_autograd=call.compiled_autograd)
-        subject = Subject.of(case, Blobs((call.directory,)))
+        subject = SerializedCase.of(case, Blobs((call.directory,)))
         timeouts = for_each_phase(self._options.timeout)
 
-        def replay(plan: Plan) -> Observation:
-            return judge.observation_of(judge.submit(workers, subject, plan, timeouts).result())
+        def replay(replay_options: ReplayOptions) -> Observation:
+            return judge.observation_of(judge.submit(workers, subject, replay_options, timeouts).result())
 
         return _Form(call, snapshot, case, replay)
 

@@ -10,15 +10,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from torch_repro._capture.account import Ledger, Skip
 from torch_repro._capture.checker import Checker, SavedCall
-from torch_repro._capture.link import short_path
-from torch_repro._capture.options import Options
+from torch_repro._capture.options import CaptureOptions
+from torch_repro._capture.summary import Skip, SummaryBuilder
 from torch_repro._capture.watched import WatchedProcess
 from torch_repro._errors import ReproError
-from torch_repro._replay.channel import Channel
 from torch_repro._replay.judge import CRASH_SIGNALS
 from torch_repro._store.files import scratch
+from torch_repro._workers.channel import Channel, short_path
 
 _POLL_SECONDS = 0.1
 # How long the program's own status is waited for, once one of its processes has died.
@@ -29,10 +28,10 @@ class Collector:
     """`stop` is called with the program's process ids when it should be ended."""
 
     def __init__(
-        self, options: Options, say: Callable[[str], None], stop: Callable[[list[int]], None]
+        self, options: CaptureOptions, say: Callable[[str], None], stop: Callable[[list[int]], None]
     ) -> None:
-        self.options, self.ledger = options, Ledger(say)
-        self.checker = Checker(options, self.ledger)
+        self.options, self.builder = options, SummaryBuilder(say)
+        self.checker = Checker(options, self.builder)
         self.status: Future[int | None] = Future()
         self.stopped = False
         self._stop = stop
@@ -77,14 +76,14 @@ class Collector:
                 if not self.stopped:
                     check()
             except (OSError, ReproError) as error:
-                self.ledger.skip(
+                self.builder.skip(
                     Skip(f"call {call.id.call} could not be checked or saved: {error}", call.id.graph)
                 )
             except Exception as error:
-                self.ledger.skip(Skip(f"call {call.id.call} could not be checked: {error!r}", call.id.graph))
+                self.builder.skip(Skip(f"call {call.id.call} could not be checked: {error!r}", call.id.graph))
             if last_use:
                 shutil.rmtree(call.directory, ignore_errors=True)
-            if self.options.stop_after_first and self.ledger.account.repros:
+            if self.options.stop_after_first and self.builder.summary.repros:
                 self.stop()
 
         return self._checks.submit(guarded)

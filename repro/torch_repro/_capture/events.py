@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Input
-from torch_repro._replay.launch import Launch
-from torch_repro._replay.verdict import Failure
+from torch_repro._failures.failure import Failure
 from torch_repro._store.manifest import Hardware, Toolchain
+from torch_repro._workers.launch import Launch
 
 ADDRESS_VARIABLE = "TORCH_REPRO_CAPTURE"
 

@@ -9,7 +9,7 @@ STAGES = ("auto", "dynamo", "aot", "aoti")
 
 
 @dataclass(frozen=True)
-class Options:
+class CaptureOptions:
     """`shapes` is how many input shapes of each graph are checked. `calls` are checked besides, and so are those that
     `failed_before`.
     """

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 
 from torch_repro._errors import ReproError
-from torch_repro._replay.server import die_with_parent
+from torch_repro._workers.launch import die_with_parent
 
 _GRACE_SECONDS = 5.0
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from torch_repro._capture.options import Options
+from torch_repro._capture.options import CaptureOptions
 from torch_repro._errors import ReproError
 
 _AFTER, _LEVEL = "TORCHDYNAMO_REPRO_AFTER", "TORCHDYNAMO_REPRO_LEVEL"
@@ -13,8 +13,8 @@ _ALL = (_AFTER, _LEVEL, _AOTI, _AOTI_LEVEL, _FORWARD_ONLY, _IGNORE_NON_FP)
 
 
 def take_over(
-    options: Options, environment: Mapping[str, str], say: Callable[[str], None]
-) -> tuple[Options, dict[str, str]]:
+    options: CaptureOptions, environment: Mapping[str, str], say: Callable[[str], None]
+) -> tuple[CaptureOptions, dict[str, str]]:
     """A flag wins over a variable. The environment comes back without them, so that torch's tool stays off."""
 
     def choice(name: str, *allowed: str) -> str:

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch_repro._capture import events
-from torch_repro._capture.account import Skip
 from torch_repro._capture.checker import SavedCall
 from torch_repro._capture.events import CallId
-from torch_repro._replay.channel import Channel
-from torch_repro._replay.progress import COMPILE, RUN
-from torch_repro._replay.verdict import Failure
+from torch_repro._capture.summary import Skip
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.phases import COMPILE, RUN
 from torch_repro._store.manifest import Signature
+from torch_repro._workers.channel import Channel
 
 if TYPE_CHECKING:
     from torch_repro._capture.collector import Collector
@@ -29,7 +29,7 @@ class WatchedProcess:
     def __init__(self, collector: "Collector", channel: Channel) -> None:
         self.pid: int | None = None
         self.ended = False
-        self._collector, self._channel, self._ledger = collector, channel, collector.ledger
+        self._collector, self._channel, self._builder = collector, channel, collector.builder
         self._calls: dict[CallId, SavedCall] = {}
         self._returned: set[CallId] = set()
         self._slots: dict[Path, tuple[tuple[int, ...], float]] = {}
@@ -64,9 +64,9 @@ class WatchedProcess:
             case events.Watching(slot):
                 self._slots[slot] = ((), 0.0)
             case events.Compiling():
-                self._ledger.count_graphs(1)
+                self._builder.count_graphs(1)
             case events.Withdrawn(call):
-                self._ledger.count_graphs(-1)
+                self._builder.count_graphs(-1)
                 if withdrawn := self._calls.pop(call, None):
                     shutil.rmtree(withdrawn.directory, ignore_errors=True)
             case events.Saved():
@@ -84,12 +84,12 @@ class WatchedProcess:
                 saved = self._calls.pop(call)
                 collector.later(saved, functools.partial(collector.checker.explain, saved, failure))
             case events.TracingFailed(reason, None):
-                self._ledger.skip(Skip(reason, None, self._rank, unchecked=False))
+                self._builder.skip(Skip(reason, None, self._rank, unchecked=False))
             case events.TracingFailed(reason, events.Snapshot() as snapshot):
                 traced = SavedCall(CallId(0, 1), collector.spool, self._launch, [snapshot])
                 collector.later(traced, lambda: collector.checker.attribute(traced, reason), last_use=False)
             case events.Skipped(graph, reason, unchecked):
-                self._ledger.skip(Skip(reason, graph, self._rank, unchecked))
+                self._builder.skip(Skip(reason, graph, self._rank, unchecked))
 
     def _saved(self, event: events.Saved) -> None:
         collector, self._rank = self._collector, event.snapshot.rank
@@ -106,7 +106,7 @@ class WatchedProcess:
     def _check(self, call: SavedCall) -> "Future[None]":
         if self._collector.options.accuracy:
             return self._collector.later(call, functools.partial(self._collector.checker.check, call))
-        return self._collector.later(call, lambda: self._ledger.count_checked(call.id.call))
+        return self._collector.later(call, lambda: self._builder.count_checked(call.id.call))
 
     def _suspects(self, call: CallId, activity: int) -> list[SavedCall]:
         if activity == events.BACKWARD:
@@ -162,7 +162,7 @@ class WatchedProcess:
                 where = "the backward pass after " * (activity == events.BACKWARD) + f"call {call.call}"
                 rerun = f"--calls {max(call.call - 10, 1)}:{call.call}"
                 advice = "" if suspects else f", whose inputs were not saved; a rerun with {rerun} saves them"
-                self._ledger.skip(Skip(f"the process {verb} in {where}{advice}", call.graph, self._rank))
+                self._builder.skip(Skip(f"the process {verb} in {where}{advice}", call.graph, self._rank))
                 found = True
             if found and failure.kind == "hang":
                 self._collector.stop()

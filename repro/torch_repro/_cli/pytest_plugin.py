@@ -23,18 +23,18 @@ class _Capture:
         import torch_repro
 
         self._stack = contextlib.ExitStack()
-        self._account = self._stack.enter_context(torch_repro.capture(out))
+        self._summary = self._stack.enter_context(torch_repro.capture(out))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._stack.close()
-        if self._account.repros and not session.exitstatus:
+        if self._summary.repros and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         from torch_repro._cli.commands.capture import describe
 
         terminalreporter.section("torch-repro")
-        terminalreporter.write_line(describe(self._account))
+        terminalreporter.write_line(describe(self._summary))
 
     def pytest_unconfigure(self) -> None:
         self._stack.close()

@@ -4,7 +4,7 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-from torch_repro._commands.bazel.packages import package_of
+from torch_repro._bazel.packages import package_of
 from torch_repro._errors import ReproError
 from torch_repro._replay.filing import place_repro, relative_roots
 from torch_repro._replay.stored import case_of

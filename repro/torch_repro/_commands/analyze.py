@@ -6,17 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._analyze import summary
 from torch_repro._analyze.analysis import analysis_of
-from torch_repro._analyze.bench import Bench
 from torch_repro._analyze.findings import Analysis
-from torch_repro._analyze.page import page_text
-from torch_repro._analyze.summary import DATA, PAGE
+from torch_repro._analyze.runner import AblationRunner
 from torch_repro._commands import minify
 from torch_repro._commands.destination import destination_for, install
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
-from torch_repro._reduce.report import with_findings
 from torch_repro._replay import judge, stored
+from torch_repro._report.analysis import summary
+from torch_repro._report.analysis.page import page_text
+from torch_repro._report.analysis.summary import DATA, PAGE
+from torch_repro._report.markdown import with_findings
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
 from torch_repro._store.ignoring import ignore_blobs
@@ -25,7 +25,7 @@ from torch_repro._store.repro import ANALYSIS, MANIFEST, MINIFIED, OTHERS, REPOR
 
 
 @dataclass(frozen=True)
-class Options:
+class AnalyzeOptions:
     """`minified` is a result of `minify` to use. `sources` are directories to look for the user's files in."""
 
     out: Path | None = None
@@ -36,7 +36,9 @@ class Options:
     sources: tuple[Path, ...] = ()
 
 
-def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple[Analysis, Path] | None:
+def analyze(
+    repro: Repro, options: AnalyzeOptions, say: Callable[[str], None]
+) -> tuple[Analysis, Path] | None:
     """Gives the analysis and its directory, or None for a repro that passes."""
     out = destination_for("analyze", repro, options.out)
     case, minified = stored.case_of(repro), _given_minified(repro, options.minified)
@@ -45,15 +47,17 @@ def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple
         stored.warm_workers(repro, 1 if minified else options.jobs) as workers,
     ):
 
-        def bench_for(subject: Repro) -> Bench:
+        def runner_for(subject: Repro) -> AblationRunner:
             manifest, blobs = subject.manifest, Blobs((work / "values", *subject.blobs.directories))
             expected, timeouts = stored.failure_of(manifest), stored.timeouts_of(manifest, options.timeout)
             graph = case if subject.path == repro.path else stored.case_of(subject)
-            plan = replace(stored.plan_of(manifest), locate=False)
-            return Bench(workers, blobs, graph, expected, plan, timeouts, manifest.attempts, work, say)
+            replay_options = replace(stored.replay_options_of(manifest), locate=False)
+            return AblationRunner(
+                workers, blobs, graph, expected, replay_options, timeouts, manifest.attempts, work, say
+            )
 
         say(f"replaying {case.op_count:,} operations")
-        original = bench_for(repro)
+        original = runner_for(repro)
         verdict = judge.on_recorded_hardware(original.trial().verdict, repro.manifest.hardware)
         if verdict.value == "passed":
             return None
@@ -72,12 +76,14 @@ def analyze(repro: Repro, options: Options, say: Callable[[str], None]) -> tuple
             seen = replace(seen, kind=failure.kind, signature=failure.signature, suspects=failure.suspects)
             repro, minified, original.expected = replace(repro, manifest=seen), None, failure
         if not minified:
-            reducing = minify.Options(work / MINIFIED, timeout=options.timeout, workers=workers)
+            reducing = minify.MinifyOptions(work / MINIFIED, timeout=options.timeout, workers=workers)
             minified = minify.minify(repro, reducing, lambda line: say(f"minifying: {line}")).repro
         others = map(Repro.open, sorted(minified.path.glob(f"{OTHERS}/*/{MANIFEST}")))
-        cores = [minified, *(other for other in others if other.manifest.kind in WRONG_RESULTS)]
+        minified_forms = [minified, *(other for other in others if other.manifest.kind in WRONG_RESULTS)]
         seen = replace(seen, toolchain=verdict.observation.toolchain or seen.toolchain)
-        analysis = analysis_of(original, list(map(bench_for, cores)), seen, options.max_workarounds, notes)
+        analysis = analysis_of(
+            original, list(map(runner_for, minified_forms)), seen, options.max_workarounds, notes
+        )
         _write(work / ANALYSIS, analysis, minified, [*options.sources, *repro.import_roots])
         install("analyze", work / ANALYSIS, out)
     return analysis, out

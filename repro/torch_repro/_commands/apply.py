@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._analyze.summary import DATA, workaround_file
-from torch_repro._capture import applying
-from torch_repro._capture.options import Options
+from torch_repro._capture import step_times
+from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.program import Program
-from torch_repro._capture.riders import Rider, with_riders
+from torch_repro._capture.startup_hooks import StartupHook, with_startup_hooks
 from torch_repro._commands.capture import Captured, capture
 from torch_repro._errors import ReproError
+from torch_repro._report.analysis.summary import DATA, workaround_file
 from torch_repro._store import limits
 from torch_repro._store.files import read_text, scratch
 from torch_repro._store.manifest_edit import update_manifest
@@ -39,7 +39,7 @@ class Applied:
 
 
 def capture_applying(
-    path: Path, command: Sequence[str], options: Options, say: Callable[[str], None], *, baseline: bool
+    path: Path, command: Sequence[str], options: CaptureOptions, say: Callable[[str], None], *, baseline: bool
 ) -> Applied:
     """The run without the workaround comes first, so that what the job leaves behind is from the good run."""
     workaround = _workaround_at(path)
@@ -48,21 +48,24 @@ def capture_applying(
         (before := work / "before").mkdir()
         (after := work / "after").mkdir()
         if baseline and shutil.which(command[0]):
-            say(f"timing up to {applying.TIMED_STEPS} steps without the workaround")
-            timing = Rider(
-                applying.__name__, {applying.STEPS_VARIABLE: str(before), applying.STOP_VARIABLE: "1"}
+            say(f"timing up to {step_times.TIMED_STEPS} steps without the workaround")
+            timing = StartupHook(
+                "applying", {step_times.STEPS_VARIABLE: str(before), step_times.STOP_VARIABLE: "1"}
             )
-            program = Program([*_SILENTLY, *command], with_riders(work, [timing], os.environ))
+            program = Program([*_SILENTLY, *command], with_startup_hooks(work, [timing], os.environ))
             if -program.wait() in (signal.SIGINT, signal.SIGTERM):
                 raise KeyboardInterrupt
         say("running under the workaround")
-        variables = {applying.STEPS_VARIABLE: str(after), applying.CODE_VARIABLE: str(workaround.absolute())}
+        variables = {
+            step_times.STEPS_VARIABLE: str(after),
+            step_times.CODE_VARIABLE: str(workaround.absolute()),
+        }
         earlier = set(options.out.absolute().glob("*"))
-        captured = capture(command, options, say, riders=[Rider(applying.__name__, variables)])
-        for repro in map(Repro.open, set(captured.account.repros) - earlier):
+        captured = capture(command, options, say, startup_hooks=[StartupHook("applying", variables)])
+        for repro in map(Repro.open, set(captured.summary.repros) - earlier):
             note = f"Captured and verified under the workaround {workaround.name}, which a replay does not apply."
             update_manifest(repro, replace(repro.manifest, notes=(*repro.manifest.notes, note)))
-        times = applying.step_seconds(after), applying.step_seconds(before)
+        times = step_times.step_seconds(after), step_times.step_seconds(before)
         return Applied(captured, workaround, options.failed_before, *times)
 
 

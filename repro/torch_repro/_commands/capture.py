@@ -4,13 +4,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from torch_repro._capture import events
-from torch_repro._capture.account import Account, Skip
 from torch_repro._capture.collector import Collector
-from torch_repro._capture.inside import SESSION
-from torch_repro._capture.options import Options
+from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.program import Program, shell_status
-from torch_repro._capture.riders import Rider, with_riders
+from torch_repro._capture.startup_hooks import StartupHook, capture_hook, with_startup_hooks
+from torch_repro._capture.summary import CaptureSummary, Skip
 from torch_repro._capture.torch_variables import take_over
 
 
@@ -18,29 +16,29 @@ from torch_repro._capture.torch_variables import take_over
 class Captured:
     """`program_status` is 0 also when the capture itself ended the program."""
 
-    account: Account
+    summary: CaptureSummary
     program_status: int
 
     @property
     def status(self) -> int:
-        return self.program_status or self.account.status
+        return self.program_status or self.summary.status
 
 
 def capture(
     command: Sequence[str],
-    options: Options,
+    options: CaptureOptions,
     say: Callable[[str], None],
     environment: Mapping[str, str] = os.environ,
-    riders: Sequence[Rider] = (),
+    startup_hooks: Sequence[StartupHook] = (),
 ) -> Captured:
-    """`riders` start inside the program too."""
+    """`startup_hooks` start inside the program too."""
     options, environment = take_over(options, environment, say)
     collector = Collector(replace(options, out=options.out.absolute()), say, lambda pids: program.end(pids))
     with collector.listening() as address:
-        session = Rider(SESSION, {events.ADDRESS_VARIABLE: str(address)})
-        program = Program(command, with_riders(address.parent, [*riders, session], environment))
+        session = capture_hook(address)
+        program = Program(command, with_startup_hooks(address.parent, [*startup_hooks, session], environment))
         status = program.wait()
         collector.status.set_result(status)
-    for call in sorted(options.failed_before - collector.ledger.checked_calls):
-        collector.ledger.skip(Skip(f"call {call} is one that failed before, and this run did not check it"))
-    return Captured(collector.ledger.account, 0 if collector.stopped else shell_status(status))
+    for call in sorted(options.failed_before - collector.builder.checked_calls):
+        collector.builder.skip(Skip(f"call {call} is one that failed before, and this run did not check it"))
+    return Captured(collector.builder.summary, 0 if collector.stopped else shell_status(status))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._capture.options import Options
+from torch_repro._capture.explanation import Explanation
+from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands.capture import Captured, capture
 from torch_repro._commands.explain import explaining
 from torch_repro._errors import Exit
-from torch_repro._explain.explanation import Explanation
 from torch_repro._replay.stored import failure_of
 from torch_repro._store.manifest import WRONG_RESULTS
 from torch_repro._store.manifest_edit import update_manifest
@@ -36,7 +36,7 @@ class Findings:
     def status(self) -> int:
         if self.new or self.returned or self.passed_limits:
             return Exit.FAILED
-        if unchecked := replace(self.captured.account, repros=[]).status:
+        if unchecked := replace(self.captured.summary, repros=[]).status:
             return unchecked
         return Exit.OK if self.ended_by_known_failure else self.captured.program_status
 
@@ -62,14 +62,14 @@ def compile_test(
     has_limits = (max_graph_breaks, max_recompiles) != (None, None)
     with explaining() as watch:
         captured = capture(
-            command, Options(out=out), progress, environment, watch.riders if has_limits else ()
+            command, CaptureOptions(out=out), progress, environment, watch.startup_hooks if has_limits else ()
         )
         explanation = watch.explanation() if has_limits else None
     passed_limits = explanation.passed_limits(max_graph_breaks, max_recompiles) if explanation else []
     failures = {path: failure_of(manifest) for path, manifest in manifests.items()}
     new: list[Repro] = []
     occurred: set[Path] = set()
-    for repro in map(Repro.open, captured.account.repros):
+    for repro in map(Repro.open, captured.summary.repros):
         failure = failure_of(repro.manifest)
         # One graph may hold a known bug and a new one.
         occurred |= {path for path, listed in failures.items() if failure.beyond([listed]) != failure}

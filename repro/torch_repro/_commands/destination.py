@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from torch_repro._analyze.summary import DATA, PAGE, workaround_file
 from torch_repro._errors import ReproError
-from torch_repro._reduce.journal import JOURNAL
+from torch_repro._report.analysis.summary import DATA, PAGE, workaround_file
+from torch_repro._search.journal import JOURNAL
 from torch_repro._store.files import GITIGNORE
 from torch_repro._store.ignoring import is_our_gitignore
 from torch_repro._store.repro import (

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch_repro._capture.explanation import DIRECTORY_VARIABLE, Explanation, read_explanation
 from torch_repro._capture.program import Program, shell_status
-from torch_repro._capture.riders import Rider, with_riders
-from torch_repro._explain.explanation import DIRECTORY_VARIABLE, Explanation, read_explanation
+from torch_repro._capture.startup_hooks import StartupHook, with_startup_hooks
 from torch_repro._store.files import scratch
 
 
@@ -17,8 +17,8 @@ class Watch:
     directory: Path
 
     @property
-    def riders(self) -> list[Rider]:
-        return [Rider("torch_repro._explain.recorder", {DIRECTORY_VARIABLE: str(self.directory)})]
+    def startup_hooks(self) -> list[StartupHook]:
+        return [StartupHook("explain", {DIRECTORY_VARIABLE: str(self.directory)})]
 
     def explanation(self) -> Explanation:
         return read_explanation(self.directory)
@@ -34,5 +34,5 @@ def explaining() -> Iterator[Watch]:
 def explain(command: Sequence[str]) -> tuple[Explanation, int]:
     """With the program's status."""
     with explaining() as watch:
-        status = Program(command, with_riders(watch.directory, watch.riders, os.environ)).wait()
+        status = Program(command, with_startup_hooks(watch.directory, watch.startup_hooks, os.environ)).wait()
         return watch.explanation(), shell_status(status)

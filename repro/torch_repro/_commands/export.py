@@ -8,9 +8,9 @@ from pathlib import Path
 
 from torch_repro._case.parser import parse_case
 from torch_repro._commands.gate import minified_with_blobs
-from torch_repro._commands.minify import Options, Result, minify
+from torch_repro._commands.minify import MinifyOptions, Result, minify
 from torch_repro._errors import ReproError
-from torch_repro._reduce.scrubbing import may_read_numbers, numbers_in
+from torch_repro._reduce.graph.scrubbing import may_read_numbers, numbers_in
 from torch_repro._store.files import publish, scratch
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import MANIFEST, OTHERS, SOURCE, Repro
@@ -33,7 +33,7 @@ def export(repro: Repro, out: Path, say: Callable[[str], None]) -> Export:
     # Under Bazel, `repro.path` holds links to the source tree, and no build file.
     home = (repro.path / MANIFEST).resolve().parent
     with scratch(destination.resolve().parent) as staging:
-        result = minify(_starting_point(repro, say), Options(out=staging / "export", scrub=True), say)
+        result = minify(_starting_point(repro, say), MinifyOptions(out=staging / "export", scrub=True), say)
         shutil.rmtree(result.repro.path / OTHERS, ignore_errors=True)
         shared = update_manifest(result.repro, replace(result.repro.manifest, local_only=False))
         given = libraries_of(home, destination, shared.manifest)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch_repro._commands.run import run
 from torch_repro._errors import Exit, ReproError
-from torch_repro._replay.verdict import Verdict
+from torch_repro._failures.verdict import Verdict
 from torch_repro._store.repro import MANIFEST, Repro
 
 

@@ -8,28 +8,30 @@ from pathlib import Path
 
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Constant
+from torch_repro._case.serialized import SerializedCase
 from torch_repro._commands.variant import Changes, compiled_otherwise
-from torch_repro._compat.spelling import INDUCTOR_RANDOM
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
-from torch_repro._importing.request import Reading, Request
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.phases import RUN, for_each_phase
+from torch_repro._failures.verdict import Observation
 from torch_repro._importing.sources import Script, checked, find_scripts, find_sources
+from torch_repro._importing.tasks import Reading, Request
 from torch_repro._replay import judge
 from torch_repro._replay.filing import TITLES, file_repro, manifest_for
 from torch_repro._replay.indices import find_index_values, possible_indices
-from torch_repro._replay.launch import Launch
-from torch_repro._replay.progress import RUN, for_each_phase
-from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.verdict import Failure, Observation
-from torch_repro._replay.workers import Job, Workers
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
 from torch_repro._store.manifest import UNWANTED, Hardware, Toolchain
+from torch_repro._torch.compat.spelling import INDUCTOR_RANDOM
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import Job, Workers
 
 _GIVE_THE_DATA = "name its saved storages with --save-dir, or use `torch-repro capture` on the program"
 
 
 @dataclass(frozen=True)
-class Options:
+class ImportOptions:
     out: Path = Path("repros")
     device: str | None = None
     accuracy: bool = True
@@ -48,7 +50,7 @@ class Imported:
     random_data: bool = False
 
 
-def import_(source: Path, options: Options, say: Callable[[str], None]) -> Imported:
+def import_(source: Path, options: ImportOptions, say: Callable[[str], None]) -> Imported:
     paths, changes = find_sources(source), options.changes
     if changes.save_dir and not changes.save_dir.is_dir():
         raise ReproError(f"--save-dir names {changes.save_dir}, which is not a directory.")
@@ -78,7 +80,11 @@ def import_(source: Path, options: Options, say: Callable[[str], None]) -> Impor
 
 class _Importer:
     def __init__(
-        self, options: Options, paths: list[Path], stack: contextlib.ExitStack, say: Callable[[str], None]
+        self,
+        options: ImportOptions,
+        paths: list[Path],
+        stack: contextlib.ExitStack,
+        say: Callable[[str], None],
     ) -> None:
         self.imported = Imported()
         self._options, self._stack, self._say = options, stack, say
@@ -97,7 +103,7 @@ class _Importer:
         arguments = (script, self._request, self._blobs)
         reading: Reading = self._pool(self._request.needs_gpu(script)).call(
             # A script changes its process, so no other job shares that.
-            Job("torch_repro._importing.reading:read", arguments, code=object())
+            Job("torch_repro._torch.worker.importing.reading:read", arguments, code=object())
         )
         if (key := (reading.case, reading.tracing_mode, reading.check_str)) in self._taken:
             return
@@ -111,21 +117,21 @@ class _Importer:
         comparable = not any(node.op in INDUCTOR_RANDOM for node in reading.case.graph.nodes)
         if self._options.accuracy and not comparable:
             self._say("warning: Its random numbers are Inductor's own, so only errors are looked for.")
-        plan = Plan(
+        replay_options = ReplayOptions(
             accuracy=self._options.accuracy and comparable,
             strict=changes.strict_accuracy or reading.strict_accuracy,
             check_str=reading.check_str if changes.check_str is None else changes.check_str,
         )
         first = None
         for case in self._forms(reading, script.path):
-            seen = self._replay(case, plan)
+            seen = self._replay(case, replay_options)
             if seen.failure and unsatisfied and seen.failure.signature.phase == RUN:
                 raise CannotJudge(
                     f"{script.name} cannot be judged, as no valid random indices were found for `{unsatisfied}`: "
                     f"{_GIVE_THE_DATA}."
                 )
             if seen.failure and not seen.failure.signature.message.startswith(UNWANTED):
-                self._file(reading, case, plan, seen.failure)
+                self._file(reading, case, replay_options, seen.failure)
                 return
             first = first or seen
         assert first
@@ -171,22 +177,22 @@ class _Importer:
             self._workers[on_gpu] = self._stack.enter_context(workers)
         return self._workers[on_gpu]
 
-    def _replay(self, case: Case, plan: Plan) -> Observation:
+    def _replay(self, case: Case, replay_options: ReplayOptions) -> Observation:
         timeouts = for_each_phase(self._options.timeout)
         workers = self._pool(case.device != "cpu")
         return judge.observation_of(
-            judge.submit(workers, Subject.of(case, self._blobs), plan, timeouts).result()
+            judge.submit(workers, SerializedCase.of(case, self._blobs), replay_options, timeouts).result()
         )
 
-    def _file(self, reading: Reading, case: Case, plan: Plan, failure: Failure) -> None:
+    def _file(self, reading: Reading, case: Case, replay_options: ReplayOptions, failure: Failure) -> None:
         if any(failure.is_same(filed) for filed in self._failures):
             return
         self._failures.append(failure)
         workers, device = self._pool(case.device != "cpu"), case.device
-        toolchain: Toolchain = workers.call(Job("torch_repro._compat.process:toolchain"))
-        hardware: Hardware = workers.call(Job("torch_repro._compat.process:hardware", (device,)))
+        toolchain: Toolchain = workers.call(Job("torch_repro._torch.compat.process:toolchain"))
+        hardware: Hardware = workers.call(Job("torch_repro._torch.compat.process:hardware", (device,)))
         manifest = replace(
-            manifest_for(case, failure, plan, toolchain, self._options.timeout),
+            manifest_for(case, failure, replay_options, toolchain, self._options.timeout),
             notes=reading.notes,
             random_data=reading.random_data,
             hardware=hardware,
@@ -212,7 +218,7 @@ def _takes_a_size(case: Case) -> bool:
     return any(isinstance(item, Constant) and type(item.value) is int for item in given)
 
 
-def _no_failure(name: str, seen: Observation, reading: Reading, options: Options) -> ReproError:
+def _no_failure(name: str, seen: Observation, reading: Reading, options: ImportOptions) -> ReproError:
     data = ", with random data in the place of the program's" * reading.random_data
     if seen.failure:
         return DoesNotFail(

@@ -13,32 +13,33 @@ from typing import IO
 
 from torch_repro._case.case import Case
 from torch_repro._case.parser import parse_case
-from torch_repro._commands.bazel.surroundings import installed_torch
 from torch_repro._commands.destination import destination_for, files_of, install, is_complete_result
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
-from torch_repro._reduce.disclosure import disclosure
-from torch_repro._reduce.journal import JOURNAL, Journal, subject_for
-from torch_repro._reduce.names import with_short_names, without_sources
-from torch_repro._reduce.oracle import TRIES_WHEN_BROKEN, WorkerOracle
-from torch_repro._reduce.problem import Problem
-from torch_repro._reduce.reduction import Reduction, reduce, require_reproduced
-from torch_repro._reduce.result import Finisher
-from torch_repro._reduce.scrubbing import DiscreetOracle, private_parts, with_synthetic_values
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.verdict import Verdict
+from torch_repro._reduce.graph.names import with_short_names, without_sources
+from torch_repro._reduce.graph.oracle import TRIES_WHEN_BROKEN, WorkerOracle
+from torch_repro._reduce.graph.reduction import Reduction, reduce, require_reproduced
+from torch_repro._reduce.graph.scrubbing import NumberHidingOracle, private_parts, with_synthetic_values
 from torch_repro._replay import stored
 from torch_repro._replay.filing import name_for, relative_roots
-from torch_repro._replay.verdict import Failure, Verdict
-from torch_repro._replay.workers import Job, Workers
+from torch_repro._report.disclosure import disclosure
+from torch_repro._report.minified import MinifiedWriter
+from torch_repro._search.journal import JOURNAL, Journal, journal_key
+from torch_repro._search.problem import Problem
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish_over, scratch
 from torch_repro._store.manifest import WRONG_RESULTS, Cause, Manifest, Minified, Origin
 from torch_repro._store.repro import MANIFEST, MINIFIED, OTHERS, Repro
+from torch_repro._workers.launch import installed_torch
+from torch_repro._workers.pool import Job, Workers
 
 # How many of the last accepted cases are tried in a fresh process, before the original.
 _MOST_CONFIRMATIONS = 3
 
 
 @dataclass(frozen=True)
-class Options:
+class MinifyOptions:
     """`budget` is in seconds. `resume` is an earlier result to go on from, as the round before in a build.
 
     `workers` are the caller's warm ones, to use in place of new ones.
@@ -85,7 +86,7 @@ class Result:
         return sorted(path.parent for path in self.repro.path.glob(f"{OTHERS}/*/{MANIFEST}"))
 
 
-def minify(repro: Repro, options: Options, say: Callable[[str], None]) -> Result:
+def minify(repro: Repro, options: MinifyOptions, say: Callable[[str], None]) -> Result:
     started = time.monotonic()
     out = destination_for("minify", repro, options.out)
     case = stored.case_of(repro)
@@ -121,7 +122,7 @@ def minify(repro: Repro, options: Options, say: Callable[[str], None]) -> Result
     return Result(Repro.open(out), queries)
 
 
-def _result_of(repro: Repro, path: Path, options: Options) -> Repro | None:
+def _result_of(repro: Repro, path: Path, options: MinifyOptions) -> Repro | None:
     result = Repro.open(path)
     record = result.manifest.minified
     if not record or not repro.has_digest(record.parent) or record.scrubbed != options.scrub:
@@ -166,7 +167,7 @@ def _progress_file(out: Path) -> Iterator[IO[str]]:
 class _Minification:
     repro: Repro
     case: Case
-    options: Options
+    options: MinifyOptions
     out: Path
     say: Callable[[str], None]
     started: float
@@ -175,27 +176,30 @@ class _Minification:
         repro, manifest, options = self.repro, self.repro.manifest, self.options
         expected = stored.failure_of(manifest)
         wrong_result = manifest.kind in WRONG_RESULTS
-        plan = replace(
-            stored.plan_of(manifest), accuracy=wrong_result, locate=False, builds=_needs_building(manifest)
+        replay_options = replace(
+            stored.replay_options_of(manifest),
+            accuracy=wrong_result,
+            locate=False,
+            builds=_needs_building(manifest),
         )
         blobs = Blobs((work / "values", *repro.blobs.directories))
         with contextlib.ExitStack() as stack:
             workers = options.workers or stack.enter_context(
-                stored.warm_workers(repro, options.jobs, build=plan.builds)
+                stored.warm_workers(repro, options.jobs, build=replay_options.builds)
             )
             # These start while the first worker warms up, and are ready when the search ends.
             fresh = stack.enter_context(stored.fresh_workers(repro))
             timeouts = stored.timeouts_of(manifest, options.timeout)
-            oracle = WorkerOracle(workers, blobs, plan, timeouts, self._is_over)
-            toolchain = workers.call(Job("torch_repro._compat.process:toolchain"))
+            oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self._is_over)
+            toolchain = workers.call(Job("torch_repro._torch.compat.process:toolchain"))
             trusted = repro.is_as_verified and toolchain.torch == manifest.toolchain.torch
             journal = Journal(
-                subject_for(repro.stable_digest, toolchain, timeouts), progress, terse=options.scrub
+                journal_key(repro.stable_digest, toolchain, timeouts), progress, terse=options.scrub
             )
             for path in journals:
                 journal.read(path)
             problem = Problem(
-                DiscreetOracle(oracle) if options.scrub else oracle,
+                NumberHidingOracle(oracle) if options.scrub else oracle,
                 journal,
                 options.max_queries,
                 manifest.attempts,
@@ -204,10 +208,10 @@ class _Minification:
             try:
                 reduction = self._reduce(problem, expected, trusted)
             except DoesNotFail:
-                if plan.builds:
+                if replay_options.builds:
                     raise
                 # The error comes after the point where the shortcut stops.
-                oracle.plan = replace(plan, builds=True)
+                oracle.replay_options = replace(replay_options, builds=True)
                 problem.start_again("built.", manifest.attempts)
                 reduction = self._reduce(problem, expected, trusted)
             except CannotJudge:
@@ -218,7 +222,7 @@ class _Minification:
                 reduction = self._scrubbed(reduction, problem, expected, progress)
             oracle.should_stop = bool
             self._write(
-                work / MINIFIED, reduction, expected, problem, Finisher(oracle, fresh, problem.attempts)
+                work / MINIFIED, reduction, expected, problem, MinifiedWriter(oracle, fresh, problem.attempts)
             )
         return problem
 
@@ -261,7 +265,7 @@ class _Minification:
         return "no synthetic values fail too, so the bug needs the saved data of"
 
     def _write(
-        self, staged: Path, reduction: Reduction, expected: Failure, problem: Problem, finisher: Finisher
+        self, staged: Path, reduction: Reduction, expected: Failure, problem: Problem, writer: MinifiedWriter
     ) -> None:
         self.say("confirming the result in a fresh process")
         tidy = self._presentable(reduction.history[-1])
@@ -269,7 +273,7 @@ class _Minification:
         for case in [tidy, *([] if self.options.scrub else fallbacks)]:
             complete = reduction.complete and case.op_count == tidy.op_count
             manifest = functools.partial(self._manifest, case, problem, complete, self.out)
-            if (verdict := _confirm(finisher, staged, case, expected, manifest)).value == "reproduced":
+            if (verdict := _confirm(writer, staged, case, expected, manifest)).value == "reproduced":
                 break
         require_reproduced(verdict)
         if not complete and not self.options.scrub:
@@ -277,7 +281,7 @@ class _Minification:
         for failure, other in reduction.others if complete else ():
             other, place = self._presentable(other), staged.with_name("other")
             manifest = functools.partial(self._manifest, other, problem, False, self.out / OTHERS / "name")
-            if _confirm(finisher, place, other, failure, manifest).value == "reproduced":
+            if _confirm(writer, place, other, failure, manifest).value == "reproduced":
                 (staged / OTHERS).mkdir(exist_ok=True)
                 publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
 
@@ -318,7 +322,7 @@ class _Minification:
 
 
 def _confirm(
-    finisher: Finisher,
+    writer: MinifiedWriter,
     place: Path,
     case: Case,
     expected: Failure,
@@ -326,7 +330,7 @@ def _confirm(
 ) -> Verdict:
     """A killed worker says nothing of the case, so it must not make a larger one the result."""
     for _ in range(TRIES_WHEN_BROKEN):
-        verdict = finisher.write(place, case, expected, manifest)
+        verdict = writer.write(place, case, expected, manifest)
         if verdict.observation.outcome != "broken":
             return verdict
     raise CannotJudge(verdict.detail)

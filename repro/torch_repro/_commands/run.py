@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from torch_repro._case.edit import on_device
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures.verdict import Verdict
 from torch_repro._replay import judge, stored
-from torch_repro._replay.subject import Subject
-from torch_repro._replay.verdict import Verdict
 from torch_repro._store.repro import Repro
 
 _PASSES_OF_A_FIXED_BUG = 4
@@ -15,12 +15,16 @@ def run(
     repro: Repro, *, device: str | None = None, timeout: float | None = None, accuracy: bool = True
 ) -> Verdict:
     manifest, case = repro.manifest, stored.case_of(repro)
-    subject = Subject.of(on_device(case, device), repro.blobs) if device else stored.subject_of(repro, case)
+    serialized = (
+        SerializedCase.of(on_device(case, device), repro.blobs)
+        if device
+        else stored.serialized_case_of(repro, case)
+    )
     expected, timeouts = stored.failure_of(manifest), stored.timeouts_of(manifest, timeout)
-    plan = replace(stored.plan_of(manifest), accuracy=accuracy)
+    replay_options = replace(stored.replay_options_of(manifest), accuracy=accuracy)
     flaky = manifest.attempts > 1 and not device
     # Capture sees few replays, and can miss that a failure is flaky. So one pass does not make it fixed.
     attempts = max(manifest.attempts, _PASSES_OF_A_FIXED_BUG if manifest.expect == "fail" else 1)
     with stored.warm_workers(repro, 1) if flaky else stored.fresh_worker(repro) as workers:
-        verdict = judge.judge(workers, subject, expected, plan, timeouts, attempts)
+        verdict = judge.judge(workers, serialized, expected, replay_options, timeouts, attempts)
     return judge.on_recorded_hardware(verdict, manifest.hardware)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torch_repro._bazel.build import Built, Failed, build
+from torch_repro._bazel.client import Client
+from torch_repro._bazel.packages import label_of
 from torch_repro._case.parser import parse_case
-from torch_repro._commands.bazel.build import Built, Failed, build
-from torch_repro._commands.bazel.client import Client
-from torch_repro._commands.bazel.packages import label_of
 from torch_repro._commands.run import run
 from torch_repro._errors import ReproError, system_error
-from torch_repro._replay.verdict import Observation, Verdict
+from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._store import schema
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import MANIFEST, MINIFIED, SOURCE, Repro, find_repros

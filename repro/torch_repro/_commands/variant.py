@@ -13,9 +13,9 @@ from torch_repro._case.stand_ins import with_generated_data
 from torch_repro._errors import ReproError
 from torch_repro._replay import stored
 from torch_repro._replay.indices import find_index_values, possible_indices
-from torch_repro._replay.workers import Workers
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import SOURCE, STORAGES, Repro
+from torch_repro._workers.pool import Workers
 
 
 @dataclass(frozen=True)

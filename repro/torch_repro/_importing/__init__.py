@@ -1,1 +1,1 @@
-"""What torch's own tools write, to a case: `sources` finds and parses it, and `reading` runs it in a worker."""
+"""The driver's side of `import`: finds and parses the scripts that torch's own tools write."""

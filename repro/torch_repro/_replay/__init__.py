@@ -1,5 +1,1 @@
-"""Case to verdict.
-
-`verdict`, `subject`, `judge`, `launch` and `workers` run in a command's own process, and import no torch.
-The rest runs in a worker.
-"""
+"""Asks workers to replay a case or a stored repro, and writes a failing case as a repro directory."""

@@ -2,18 +2,18 @@
 
 from torch_repro._case.case import Case
 from torch_repro._case.edit import dotted_names
-from torch_repro._replay.outside import is_custom_operator
-from torch_repro._replay.subject import Subject
-from torch_repro._replay.workers import Job, Workers
+from torch_repro._case.outside import is_custom_operator
+from torch_repro._case.serialized import SerializedCase
 from torch_repro._store.blobs import Blobs
+from torch_repro._workers.pool import Job, Workers
 
 
 def misdeclared_operators(workers: Workers, case: Case, blobs: Blobs) -> tuple[str, ...]:
     """A sentence for each operator whose schema or fake kernel is wrong. The compiler relies on both."""
     if not any(map(is_custom_operator, dotted_names(case))):
         return ()
-    subject = Subject.of(case, blobs)
+    serialized = SerializedCase.of(case, blobs)
     sentences: tuple[str, ...] = workers.call(
-        Job("torch_repro._replay.operator_calls:complaints", (subject,), code=subject.code)
+        Job("torch_repro._torch.worker.operator_calls:complaints", (serialized,), code=serialized.code)
     )
     return sentences

@@ -13,9 +13,9 @@ from torch_repro._case.case import Case
 from torch_repro._case.parser import parse_case
 from torch_repro._case.printer import print_case, print_function
 from torch_repro._errors import ReproError
+from torch_repro._failures.failure import Failure
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._replay.refilling import refill
-from torch_repro._replay.subject import Plan
-from torch_repro._replay.verdict import Failure
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish, scratch
 from torch_repro._store.manifest import FORMAT, Manifest, Toolchain
@@ -33,7 +33,7 @@ TITLES = {
 
 
 def manifest_for(
-    case: Case, failure: Failure, plan: Plan, toolchain: Toolchain, timeout: float | None
+    case: Case, failure: Failure, replay_options: ReplayOptions, toolchain: Toolchain, timeout: float | None
 ) -> Manifest:
     """What a replay needs to look for `failure` again. `stored` reads it back."""
     return Manifest(
@@ -42,8 +42,8 @@ def manifest_for(
         summary=failure.summary,
         signature=failure.signature,
         verified=True,
-        strict_accuracy=plan.strict,
-        check_str=plan.check_str,
+        strict_accuracy=replay_options.strict,
+        check_str=replay_options.check_str,
         timeout=timeout if failure.kind == "hang" else None,
         suspects=failure.suspects,
         toolchain=toolchain,

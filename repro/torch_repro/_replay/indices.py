@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from torch_repro._case.case import Case
 from torch_repro._case.edit import dotted_names
 from torch_repro._case.inputs import Data, Full, Randint, Randn
-from torch_repro._replay.subject import Subject
-from torch_repro._replay.workers import Job, Workers
+from torch_repro._case.serialized import SerializedCase
 from torch_repro._store.blobs import Blobs
+from torch_repro._workers.pool import Job, Workers
 
 _INTEGER_CASTS = {".long", ".int", "torch.int64", "torch.long", "torch.int32", "torch.int"}
 
@@ -41,7 +41,7 @@ def find_index_values(
     workers: Workers, case: Case, blobs: Blobs, names: list[str], timeouts: dict[str, float]
 ) -> IndexValues:
     """A graph that cannot be run keeps its values, and its replay then says what is wrong with it."""
-    subject = Subject.of(case, blobs)
-    job = Job("torch_repro._replay.index_search:search", (subject, names), timeouts, subject.code)
+    serialized = SerializedCase.of(case, blobs)
+    job = Job("torch_repro._torch.worker.index_search:search", (serialized, names), timeouts, serialized.code)
     result = workers.submit(job).result()
     return result if isinstance(result, IndexValues) else IndexValues({})

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from torch_repro._replay import messages
-from torch_repro._replay.progress import EAGER, SETUP
-from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.verdict import Failure, Observation, Verdict
-from torch_repro._replay.workers import Death, Job, Pending, Workers, last_line
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures import messages
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.phases import EAGER, SETUP
+from torch_repro._failures.verdict import Observation, Verdict
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.manifest import Hardware, Signature
+from torch_repro._workers.pool import Job, Pending, WorkerExit, Workers, last_line
 
 # What a fault of the process's own raises. Other signals come from outside, such as the kill for memory.
 CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGBUS, signal.SIGTRAP)
@@ -21,16 +23,23 @@ _MOST_ATTEMPTS = 50
 
 
 def submit(
-    workers: Workers, subject: Subject, plan: Plan, timeouts: dict[str, float], *, alone: bool = False
+    workers: Workers,
+    serialized: SerializedCase,
+    replay_options: ReplayOptions,
+    timeouts: dict[str, float],
+    *,
+    alone: bool = False,
 ) -> Pending:
     """`observation_of` reads the result. With `alone`, its process has run no other job."""
-    code = object() if alone else subject.code
+    code = object() if alone else serialized.code
     return workers.submit(
-        Job("torch_repro._replay.observe:observe", (subject, plan), timeouts, code, _spoils)
+        Job(
+            "torch_repro._torch.worker.observe:observe", (serialized, replay_options), timeouts, code, _spoils
+        )
     )
 
 
-def observation_of(result: Observation | Death) -> Observation:
+def observation_of(result: Observation | WorkerExit) -> Observation:
     if isinstance(result, Observation):
         return result
     if isinstance(result.provisional, Observation):
@@ -52,15 +61,17 @@ def observation_of(result: Observation | Death) -> Observation:
 
 def judge(
     workers: Workers,
-    subject: Subject,
+    serialized: SerializedCase,
     expected: Failure,
-    plan: Plan,
+    replay_options: ReplayOptions,
     timeouts: dict[str, float],
     attempts: int = 1,
 ) -> Verdict:
     """A flaky failure has passed only when every attempt has."""
     for _ in range(attempts):
-        verdict = Verdict.of(observation_of(submit(workers, subject, plan, timeouts).result()), expected)
+        verdict = Verdict.of(
+            observation_of(submit(workers, serialized, replay_options, timeouts).result()), expected
+        )
         if verdict.value != "passed":
             break
     return verdict

@@ -7,15 +7,16 @@ from pathlib import Path
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Storage
 from torch_repro._case.parser import parse_case
+from torch_repro._case.serialized import SerializedCase
 from torch_repro._errors import ReproError
-from torch_repro._replay.launch import Launch
-from torch_repro._replay.progress import EAGER, for_each_phase
-from torch_repro._replay.subject import Plan, Subject
-from torch_repro._replay.verdict import Failure
-from torch_repro._replay.workers import Kind, Warmth, Workers
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.phases import EAGER, for_each_phase
+from torch_repro._replay.options import ReplayOptions
 from torch_repro._store import limits
 from torch_repro._store.manifest import WRONG_RESULTS, Manifest
 from torch_repro._store.repro import SOURCE, Repro
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import StartMethod, WarmUp, Workers
 
 
 def case_of(repro: Repro) -> Case:
@@ -31,18 +32,18 @@ def case_of(repro: Repro) -> Case:
     return case
 
 
-def subject_of(repro: Repro, case: Case) -> Subject:
-    return replace(Subject.of(case, repro.blobs), source=repro.source)
+def serialized_case_of(repro: Repro, case: Case) -> SerializedCase:
+    return replace(SerializedCase.of(case, repro.blobs), source=repro.source)
 
 
 def failure_of(manifest: Manifest) -> Failure:
     return Failure(manifest.kind, manifest.signature, manifest.summary, suspects=manifest.suspects)
 
 
-def plan_of(manifest: Manifest) -> Plan:
+def replay_options_of(manifest: Manifest) -> ReplayOptions:
     """The plain path."""
     wrong_result = manifest.kind in WRONG_RESULTS
-    return Plan(
+    return ReplayOptions(
         strict=manifest.strict_accuracy,
         locate=wrong_result,
         compiles=wrong_result,
@@ -69,14 +70,14 @@ def fresh_worker(repro: Repro) -> Workers:
 
 def fresh_workers(repro: Repro) -> Workers:
     """Two at a time of what `fresh_worker` gives. On CPU they are forks of a process that has compiled nothing."""
-    kind: Kind = "fork" if repro.manifest.hardware.device == "cpu" else "persistent"
-    warmth: Warmth = "built" if repro.manifest.kind == "hang" else "probed"
-    return Workers(launch_of(repro), kind, 2, warmth)
+    kind: StartMethod = "fork" if repro.manifest.hardware.device == "cpu" else "persistent"
+    warm_up: WarmUp = "built" if repro.manifest.kind == "hang" else "probed"
+    return Workers(launch_of(repro), kind, 2, warm_up)
 
 
 def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Workers:
     """By default, one for each GPU or core."""
     on_gpu = repro.manifest.hardware.device != "cpu"
     count = count or len(launch_of(repro).gpus() if on_gpu else os.sched_getaffinity(0)) or 1
-    kind: Kind = "persistent" if on_gpu else "fork"
+    kind: StartMethod = "persistent" if on_gpu else "fork"
     return Workers(launch_of(repro), kind, count, "built" if build else "compiled", gpus=on_gpu)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 # What this release writes. It reads every format from 1 on.
 FORMAT = 2
 
-Kind = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "nondeterminism"]
+KindName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "nondeterminism"]
 Stage = Literal["dynamo", "aot", "aoti"]
 
 # Kinds with no message, which are known by where they first diverge.
@@ -130,7 +130,7 @@ class Minified:
 class Manifest:
     format: int = field(default=FORMAT, metadata=_ALWAYS)
     stage: Stage
-    kind: Kind
+    kind: KindName
     summary: str = ""
     signature: Signature
     verified: bool

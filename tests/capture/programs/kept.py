@@ -10,7 +10,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 from support import custom_ops
-from support.witness import Seen, witness
+from support.witness import Seen, perturbed
 
 SCENARIOS = {}
 
@@ -160,7 +160,7 @@ def full_graph(compile):
 
 @scenario(in_context=True)
 def backend_context(compile):
-    torch._dynamo.optimize(witness)(clones)(ones())
+    torch._dynamo.optimize(perturbed)(clones)(ones())
 
 
 @scenario(traced_shapes=[["u", "v"], ["v", "w"]])
@@ -275,7 +275,7 @@ def main():
 
         def compile(target, options=None, name=name, **keywords):
             return torch.compile(
-                target, backend=witness, options={"name": name, **(options or {})}, **keywords
+                target, backend=perturbed, options={"name": name, **(options or {})}, **keywords
             )
 
         torch.compiler.reset()

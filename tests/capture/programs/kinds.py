@@ -31,7 +31,7 @@ def untraceable(x):
 def main():
     x = torch.randn(8)
     torch.compile(broken_up, options=planted("accuracy"))(x)
-    torch.compile(lambda x: custom_ops.unsteady(x))(x)
+    torch.compile(lambda x: custom_ops.nondeterministic(x))(x)
     with torch._dynamo.config.patch(suppress_errors=True):
         torch.compile(lambda x: x.relu() * 2, options=planted("compile_error"))(x)
     with contextlib.suppress(Exception):

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from torch_repro._capture.options import Options
+from torch_repro._capture.options import CaptureOptions
 from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._commands.adopt import adopt
 from torch_repro._errors import Exit
@@ -14,7 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("test", metavar="LABEL")
     add("--from", dest="outputs", type=Path, metavar="PATH", help="its outputs, if it ran elsewhere")
-    add("--out", type=Path, default=Options.out, metavar="DIR", help="where repros go (default: repros)")
+    add(
+        "--out",
+        type=Path,
+        default=CaptureOptions.out,
+        metavar="DIR",
+        help="where repros go (default: repros)",
+    )
 
 
 def execute(args: argparse.Namespace) -> Outcome:

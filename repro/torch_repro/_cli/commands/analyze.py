@@ -31,10 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    from torch_repro._analyze import summary
-    from torch_repro._commands.analyze import Options, analyze
+    from torch_repro._commands.analyze import AnalyzeOptions, analyze
+    from torch_repro._report.analysis import summary
 
-    options = Options(
+    options = AnalyzeOptions(
         args.out, args.minified, args.jobs, args.timeout, args.max_workarounds, tuple(args.source)
     )
     if not (result := analyze(open_failure(args.repro, args), options, progress)):

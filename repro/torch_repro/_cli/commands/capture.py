@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_repro._capture.account import Account
-from torch_repro._capture.options import STAGES, Options
+from torch_repro._capture.options import STAGES, CaptureOptions
+from torch_repro._capture.summary import CaptureSummary
 from torch_repro._cli.next_steps import next_steps
 from torch_repro._cli.terminal import Outcome, count, positive_int, progress, seconds, shown
 from torch_repro._errors import ReproError
@@ -18,22 +18,31 @@ HELP = "run a program unedited, and save each torch.compile failure as a repro"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", type=Path, default=Options.out, metavar="DIR", help="where repros go (default: repros)")
     add(
-        "--stage", choices=STAGES, default=Options.stage, help="which form of a graph to save (default: auto)"
+        "--out",
+        type=Path,
+        default=CaptureOptions.out,
+        metavar="DIR",
+        help="where repros go (default: repros)",
+    )
+    add(
+        "--stage",
+        choices=STAGES,
+        default=CaptureOptions.stage,
+        help="which form of a graph to save (default: auto)",
     )
     add("--no-accuracy", dest="accuracy", action="store_false", help="do not look for wrong results")
     add(
         "--shapes",
         type=positive_int,
-        default=Options.shapes,
+        default=CaptureOptions.shapes,
         metavar="N",
         help="input shapes to check in each graph",
     )
     add(
         "--calls",
         type=_calls,
-        default=Options.calls,
+        default=CaptureOptions.calls,
         metavar="FIRST:LAST",
         help="save and check these calls too",
     )
@@ -52,23 +61,27 @@ def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.capture import capture
 
     given = {
-        field.name: getattr(args, field.name) for field in dataclasses.fields(Options) if field.name in args
+        field.name: getattr(args, field.name)
+        for field in dataclasses.fields(CaptureOptions)
+        if field.name in args
     }
     if args.apply:
         baseline = not args.no_baseline
         return _applied(
-            capture_applying(args.apply, command_of(args), Options(**given), progress, baseline=baseline)
+            capture_applying(
+                args.apply, command_of(args), CaptureOptions(**given), progress, baseline=baseline
+            )
         )
     if args.no_baseline:
         raise ReproError("--no-baseline goes with --apply.")
-    captured = capture(command_of(args), Options(**given), progress)
-    return Outcome(captured.status, describe(captured.account), account_data(captured.account))
+    captured = capture(command_of(args), CaptureOptions(**given), progress)
+    return Outcome(captured.status, describe(captured.summary), summary_data(captured.summary))
 
 
 def _applied(applied: "Applied") -> Outcome:
     captured, after, before = applied.captured, applied.step_seconds, applied.baseline_step_seconds
-    checked = count(captured.account.checked, "call")
-    if captured.account.repros or captured.program_status:
+    checked = count(captured.summary.checked, "call")
+    if captured.summary.repros or captured.program_status:
         result = "the program still fails"
     elif captured.status:
         result = "not everything could be checked"
@@ -86,9 +99,9 @@ def _applied(applied: "Applied") -> Outcome:
     else:
         change = f"{after / before - 1:+.0%}"
         cost = f"A step takes {1000 * after:,.3f} ms, and {1000 * before:,.3f} ms without it ({change})."
-    text = "\n".join([describe(captured.account), f"Under {shown(applied.workaround)}, {result}.", cost])
+    text = "\n".join([describe(captured.summary), f"Under {shown(applied.workaround)}, {result}.", cost])
     times = {"step_seconds": after, "baseline_step_seconds": before}
-    return Outcome(captured.status, text, {**account_data(captured.account), **times})
+    return Outcome(captured.status, text, {**summary_data(captured.summary), **times})
 
 
 def command_of(args: argparse.Namespace) -> list[str]:
@@ -98,24 +111,24 @@ def command_of(args: argparse.Namespace) -> list[str]:
     return command
 
 
-def account_data(account: Account) -> dict[str, object]:
+def summary_data(summary: CaptureSummary) -> dict[str, object]:
     return {
-        "repros": [str(path) for path in account.repros],
-        "graphs": account.graphs,
-        "checked": account.checked,
+        "repros": [str(path) for path in summary.repros],
+        "graphs": summary.graphs,
+        "checked": summary.checked,
         "skipped": [
-            {"graph": skip.graph, "rank": skip.rank, "reason": skip.reason} for skip in account.skipped
+            {"graph": skip.graph, "rank": skip.rank, "reason": skip.reason} for skip in summary.skipped
         ],
     }
 
 
-def describe(account: Account) -> str:
-    totals = f"{count(account.graphs, 'graph')} seen, {count(account.checked, 'call')} checked"
-    lines = [f"{totals}, {count(len(account.repros), 'repro')}."]
-    if not account.graphs:
+def describe(summary: CaptureSummary) -> str:
+    totals = f"{count(summary.graphs, 'graph')} seen, {count(summary.checked, 'call')} checked"
+    lines = [f"{totals}, {count(len(summary.repros), 'repro')}."]
+    if not summary.graphs:
         lines.append("No graph was compiled, so nothing was checked.")
-    lines += [f"Skipped: {skip}" for skip in account.skipped]
-    for path in account.repros:
+    lines += [f"Skipped: {skip}" for skip in summary.skipped]
+    for path in summary.repros:
         lines += next_steps(path)
     return "\n".join(lines)
 

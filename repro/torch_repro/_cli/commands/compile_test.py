@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from torch_repro._cli.commands.capture import account_data, command_of
+from torch_repro._cli.commands.capture import command_of, summary_data
 from torch_repro._cli.commands.explain import add_limits, break_and_recompile_lines
 from torch_repro._cli.junit import FILE_VARIABLE, write_junit
 from torch_repro._cli.terminal import Outcome, count, progress
@@ -42,12 +42,12 @@ def execute(args: argparse.Namespace) -> Outcome:
     )
     text = "\n".join(_describe(findings, label))
     write_junit(None, label, findings.status, text)
-    data = account_data(findings.captured.account) | {"passed_limits": list(findings.passed_limits)}
+    data = summary_data(findings.captured.summary) | {"passed_limits": list(findings.passed_limits)}
     return Outcome(findings.status, text, data)
 
 
 def _describe(findings: Findings, label: str) -> list[str]:
-    account, status = findings.captured.account, findings.captured.program_status
+    summary, status = findings.captured.summary, findings.captured.program_status
     lines = [f"New failure, {repro.path.name}: {repro.manifest.summary}" for repro in findings.new]
     if findings.new:
         lines.append("The test's outputs hold the repro. To bring it into the tree as a known failure:")
@@ -55,11 +55,11 @@ def _describe(findings: Findings, label: str) -> list[str]:
     lines += [f"A fixed bug has come back: {path.parent}" for path in findings.returned]
     if findings.explanation and findings.passed_limits:
         lines += [*findings.passed_limits, *break_and_recompile_lines(findings.explanation)]
-    lines += [f"Skipped: {skip}" for skip in account.skipped]
-    if not account.graphs:
+    lines += [f"Skipped: {skip}" for skip in summary.skipped]
+    if not summary.graphs:
         lines.append("No graph was compiled, so nothing was checked.")
     lines += [f"Known failure, allowed: {path.parent}" for path in findings.allowed]
     if status:
         rest = ", so what follows the failure was not checked" if findings.ended_by_known_failure else ""
         lines.append(f"The program exited with {status}{rest}.")
-    return [*lines, f"{count(account.graphs, 'graph')} seen, {count(account.checked, 'call')} checked."]
+    return [*lines, f"{count(summary.graphs, 'graph')} seen, {count(summary.checked, 'call')} checked."]

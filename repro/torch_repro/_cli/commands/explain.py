@@ -2,10 +2,10 @@ import argparse
 import collections
 import dataclasses
 
+from torch_repro._capture.explanation import Explanation, Graph
 from torch_repro._cli.commands.capture import command_of
 from torch_repro._cli.terminal import Outcome, count
 from torch_repro._errors import Exit
-from torch_repro._explain.explanation import Explanation, Graph
 
 HELP = "run a program unedited, and list its graphs, graph breaks and recompiles"
 

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.export import export
-    from torch_repro._reduce.disclosure import disclosure_lines
+    from torch_repro._report.disclosure import disclosure_lines
 
     exported = export(Repro.open(args.repro), args.out, progress)
     result = exported.result

@@ -14,7 +14,7 @@ add_arguments = run.add_arguments
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    from torch_repro._commands.loaded import LoadedRepro
+    from torch_repro._torch.loaded_repro import LoadedRepro
 
     loaded = LoadedRepro(open_variant(args.repro, args), args.device)
     values = loaded.inputs()

@@ -23,10 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    from torch_repro._commands.import_ import Options, import_
+    from torch_repro._commands.import_ import ImportOptions, import_
 
     accuracy = args.accuracy is not False
-    options = Options(args.out, args.device, accuracy, args.timeout, args.build_system, changes_of(args))
+    options = ImportOptions(
+        args.out, args.device, accuracy, args.timeout, args.build_system, changes_of(args)
+    )
     imported = import_(args.script, options, progress)
     data = {
         "repros": [str(path) for path in imported.repros],

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    from torch_repro._commands.minify import Options, minify
+    from torch_repro._commands.minify import MinifyOptions, minify
 
     paths = args.repros or [path for path in find_repros(Path()) if _may_await(path)]
     if not paths:
@@ -40,13 +40,15 @@ def execute(args: argparse.Namespace) -> Outcome:
     if len(paths) > 1 and (args.out or args.resume):
         raise ReproError("--out and --resume name one result, so they take one repro.")
     given = {
-        field.name: getattr(args, field.name) for field in dataclasses.fields(Options) if field.name in args
+        field.name: getattr(args, field.name)
+        for field in dataclasses.fields(MinifyOptions)
+        if field.name in args
     }
     outcomes = []
     with _catching_interrupts() as interrupted:
         for path in paths:
             try:
-                options = Options(**given, interrupted=interrupted)
+                options = MinifyOptions(**given, interrupted=interrupted)
                 outcomes.append(outcome_of(minify(open_failure(path, args), options, progress)))
             except (ReproError, OSError) as raised:
                 if len(args.repros) == 1:
@@ -73,8 +75,8 @@ def _may_await(path: Path) -> bool:
 
 def outcome_of(result: "Result") -> Outcome:
     from torch_repro._case.printer import print_function
-    from torch_repro._reduce.disclosure import disclosure_lines
-    from torch_repro._reduce.settings import needs_of
+    from torch_repro._case.settings import needs_of
+    from torch_repro._report.disclosure import disclosure_lines
 
     record, case, out = result.record, result.case, result.repro.path
     needs = needs_of(case.state)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from torch_repro._cli.terminal import Outcome, progress, seconds
 from torch_repro._cli.variant_flags import add_variant_flags, open_variant
-from torch_repro._replay.verdict import Verdict
+from torch_repro._failures.verdict import Verdict
 from torch_repro._store import schema
 
 HELP = "replay a repro, and say whether it still fails"

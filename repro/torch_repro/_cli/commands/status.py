@@ -7,7 +7,7 @@ from typing import Any
 from torch_repro._cli.terminal import Outcome, count, progress, shown
 from torch_repro._commands.status import INSTALLED, Entry, change_of, judge_all, move, survey
 from torch_repro._errors import Exit, ReproError, system_error
-from torch_repro._replay.verdict import Verdict
+from torch_repro._failures.verdict import Verdict
 from torch_repro._store.repro import Repro
 
 HELP = "list the repros below a directory, or run them all against a toolchain"

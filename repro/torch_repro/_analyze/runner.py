@@ -1,0 +1,107 @@
+"""Replays a case with parts of the compiler switched off, and remembers what came of it."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from torch_repro._case.case import Case
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._errors import CannotJudge
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.verdict import Verdict
+from torch_repro._replay import judge
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._store.blobs import Blobs
+from torch_repro._workers.pool import Job, Workers
+
+_logs = itertools.count()
+
+
+class Kernel(NamedTuple):
+    name: str
+    source: str
+    nodes: list[str]
+
+
+@dataclass
+class Trial:
+    """`parts` maps each layer and name that acted, in order, to whether it raised."""
+
+    verdict: Verdict
+    parts: dict[tuple[str, str], bool] = field(default_factory=dict)
+    kernels: list[Kernel] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict.value == "passed"
+
+    def acting(self, *layers: str) -> list[str]:
+        """The parts of these layers, one that raised first."""
+        found = [key for layer in layers for key in self.parts if key[0] == layer]
+        return list(dict.fromkeys(name for _, name in sorted(found, key=lambda key: not self.parts[key])))
+
+
+@dataclass
+class AblationRunner:
+    """`tried` has the verdict of each trial that was given a title."""
+
+    workers: Workers
+    blobs: Blobs
+    case: Case
+    expected: Failure
+    replay_options: ReplayOptions
+    timeouts: dict[str, float]
+    attempts: int
+    work: Path
+    say: Callable[[str], None]
+    tried: dict[str, str] = field(default_factory=dict)
+    _known: dict[str, Trial] = field(default_factory=dict)
+
+    def trial(self, title: str = "", code: str = "", case: Case | None = None) -> Trial:
+        """A pass has right results too, whatever the failure was. A flaky failure passes every attempt."""
+        serialized = SerializedCase.of(case or self.case, self.blobs)
+        key = repr((serialized, code))
+        if key not in self._known:
+            for _ in range(self.attempts):
+                self._known[key] = self._run(serialized, code)
+                if not self._known[key].passed:
+                    break
+            if title:
+                self.say(f"{title}: {self._known[key].verdict.value}")
+        if title:
+            self.tried[title] = self._known[key].verdict.value
+        return self._known[key]
+
+    def _run(self, serialized: SerializedCase, code: str) -> Trial:
+        log = self.work / f"trial-{next(_logs)}.jsonl"
+        job = Job(
+            "torch_repro._torch.worker.analysis.probe:probe",
+            (serialized, self.replay_options, code, log),
+            self.timeouts,
+            serialized.code,
+            lambda observation: bool(code) or observation.outcome != "passed",
+        )
+        observation = judge.observation_of(self.workers.submit(job).result())
+        if observation.outcome == "broken":
+            # A cached result must not depend on which trials the machine happened to survive.
+            raise CannotJudge(observation.detail)
+        return _read(Trial(Verdict.of(observation, self.expected)), log)
+
+
+def _read(trial: Trial, log: Path) -> Trial:
+    for line in log.read_text().splitlines() if log.exists() else ():
+        # A crash may have cut the last line short.
+        with contextlib.suppress(ValueError):
+            match json.loads(line):
+                case "part", layer, name, raised:
+                    trial.parts[layer, name] = raised or trial.parts.get((layer, name), False)
+                case "kernel", name, source, nodes:
+                    trial.kernels.append(Kernel(name, source, nodes))
+                case "code", text:
+                    trial.modules.append(text)
+    return trial

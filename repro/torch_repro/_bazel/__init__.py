@@ -1,0 +1,1 @@
+"""Runs a nested Bazel build, and reads what its actions produced."""

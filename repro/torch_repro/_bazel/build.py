@@ -1,0 +1,138 @@
+"""Builds one action target for each of many repros, all at once."""
+
+import contextlib
+import json
+import re
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch_repro._bazel.client import Client
+from torch_repro._errors import Exit
+from torch_repro._store.files import scratch
+
+# How an action's lines start, with the package of its repro.
+_LINE = re.compile(r"torch-repro: (//\S*): (.*)")
+_POLL_SECONDS = 0.5
+
+_FLAGS = (
+    "--keep_going",
+    "--output_groups=+summary",
+    "--remote_download_outputs=toplevel",
+    "--nobuild_event_json_file_path_conversion",
+    "--show_result=0",
+    "--show_progress_rate_limit=15",
+)
+
+
+@dataclass(frozen=True)
+class Built:
+    """`summary` is the action's --json object, and `directory` its --out."""
+
+    summary: dict[str, Any]
+    directory: Path
+
+
+@dataclass(frozen=True)
+class Failed:
+    status: int
+    message: str
+
+
+def build(client: Client, labels: Sequence[str], *flags: str) -> dict[str, Built | Failed]:
+    with scratch() as directory:
+        log = _Log(directory / "events.json")
+        print(f"+ {shlex.join(client.command('build', *flags, *labels))}", file=sys.stderr, flush=True)
+        with (
+            subprocess.Popen(
+                client.command("build", *flags, *_FLAGS, f"--build_event_json_file={log.path}", *labels),
+                cwd=client.workspace.root,
+                env=client.environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            ) as process,
+            log.following_actions(),
+        ):
+            for line in process.stdout or ():
+                log.show(line.rstrip("\n"))
+        events = log.events()
+        return {label: _outcome(label, events, log.last_words) for label in labels}
+
+
+class _Log:
+    """What a build says: Bazel's lines, its events, and the lines of actions that still run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.last_words: dict[str, str] = {}
+        self._shown: set[str] = set()
+        self._lock = threading.Lock()
+
+    def events(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in _whole_lines(self.path)]
+
+    def show(self, line: str) -> None:
+        with self._lock:
+            if line in self._shown:
+                return
+            if ours := _LINE.fullmatch(line):
+                self._shown.add(line)
+                self.last_words[ours[1]] = ours[2]
+            print(line, file=sys.stderr, flush=True)
+
+    @contextlib.contextmanager
+    def following_actions(self) -> Iterator[None]:
+        """Bazel shows an action's output at its end. Until then a local one's is in a file, if all goes well."""
+        done = threading.Event()
+
+        def follow() -> None:
+            root = None
+            while not done.wait(_POLL_SECONDS):
+                root = root or _execution_root(self.events())
+                for path in root.glob("bazel-out/_tmp/actions/stderr-*") if root else ():
+                    for line in filter(_LINE.fullmatch, _whole_lines(path)):
+                        self.show(line)
+
+        thread = threading.Thread(target=follow)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+def _whole_lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").split("\n")[:-1]
+    except OSError:
+        return []
+
+
+def _execution_root(events: list[dict[str, Any]]) -> Path | None:
+    return next((Path(e["workspaceInfo"]["localExecRoot"]) for e in events if "workspaceInfo" in e), None)
+
+
+def _outcome(label: str, events: list[dict[str, Any]], last_words: dict[str, str]) -> Built | Failed:
+    def about(kind: str) -> list[dict[str, Any]]:
+        return [event for event in events if event["id"].get(kind, {}).get("label", "").lstrip("@") == label]
+
+    package, _, name = label.partition(":")
+    root = _execution_root(events)
+    if root and any(event.get("completed", {}).get("success") for event in about("targetCompleted")):
+        wanted = f"{package}/{name}.json".lstrip("/")
+        files = (file for event in events for file in event.get("namedSetOfFiles", {}).get("files", ()))
+        summary = root.joinpath(*next(file["pathPrefix"] for file in files if file["name"] == wanted), wanted)
+        return Built(json.loads(summary.read_text()), summary.with_name(name))
+    for event in about("actionCompleted"):
+        status = event["action"].get("failureDetail", {}).get("spawn", {}).get("spawnExitCode")
+        if status in set(Exit) - {Exit.OK} and package in last_words:
+            return Failed(status, last_words[package])
+        return Failed(Exit.UNJUDGED, f"The action of {label} did not finish: Bazel's reason is above.")
+    return Failed(Exit.BAD_INPUT, f"Bazel could not build {label}: its reason is above.")

@@ -1,0 +1,56 @@
+"""What the engine finds around it when a target starts it, and what it makes of that."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from torch_repro._errors import CannotJudge
+from torch_repro._store.files import scratch
+
+
+def runfile(path: str) -> Path:
+    # Buck2 has no runfiles, so its programs do without the library.
+    import runfiles
+
+    found = runfiles.Create()
+    if not found or not (location := found.Rlocation(os.path.normpath(path), source_repo="")):
+        raise CannotJudge(f"{path} is not among the runfiles: start this program with Bazel.")
+    return Path(location)
+
+
+def use_toolchain(*, pinned_compiler: bool) -> None:
+    """Makes `python` and the C++ compiler the toolchain's, for every process that this one starts."""
+    # Inductor keys its caches on the compiler's path, so every target has to spell it the same way.
+    programs = Path(sys.executable).resolve().parent
+    os.environ.pop("PYTHONHOME", None)
+    os.environ["PATH"] = os.pathsep.join([str(programs), os.environ.get("PATH", os.defpath)])
+    os.environ.update(PYTHONNOUSERSITE="1", PYTHONDONTWRITEBYTECODE="1")
+    if pinned_compiler:
+        os.environ.update(CC=str(programs / "gcc"), CXX=str(programs / "g++"))
+
+
+def use_runner() -> None:
+    """Makes `python` the runner's. Its launcher's safe path would keep a program from importing its neighbours."""
+    os.environ.pop("PYTHONSAFEPATH", None)
+    os.environ["PATH"] = os.pathsep.join(
+        [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
+    )
+
+
+def use_libraries(roots: Sequence[Path]) -> None:
+    """They go last, so that a library which brings a torch of its own does not displace the toolchain's."""
+    sys.path += map(str, roots)
+    if roots:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+
+
+@contextlib.contextmanager
+def private_caches(*, many_kernels: bool) -> Iterator[None]:
+    """No earlier compilation on this machine takes part in an action or a test."""
+    with scratch() as directory:
+        os.environ.update(dict.fromkeys(("HOME", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR"), str(directory)))
+        # Precompiling the headers costs about four kernels, and then saves most of each.
+        os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = str(int(many_kernels))
+        yield

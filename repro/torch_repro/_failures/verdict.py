@@ -1,0 +1,64 @@
+"""What a replay saw, and what that says of a recorded failure."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch_repro._errors import Exit
+from torch_repro._failures.failure import Failure
+from torch_repro._store.manifest import Hardware, Toolchain
+
+Value = Literal["reproduced", "passed", "different", "invalid", "unjudged"]
+
+_STATUSES: dict[Value, Exit] = {
+    "reproduced": Exit.FAILED,
+    "passed": Exit.OK,
+    "different": Exit.DIFFERENT,
+    "invalid": Exit.UNJUDGED,
+    "unjudged": Exit.UNJUDGED,
+}
+
+
+@dataclass(frozen=True)
+class Observation:
+    """`unloadable` is a case whose code or names cannot be imported, or that cannot be traced as Dynamo
+    would have. `broken` is a fault of the machine.
+
+    `program_failure` is set when the outputs that the program got are wrong, though the replay's are right.
+    """
+
+    outcome: Literal["passed", "failed", "invalid", "unloadable", "broken"]
+    failure: Failure | None = None
+    detail: str = ""
+    notes: tuple[str, ...] = ()
+    toolchain: Toolchain | None = None
+    hardware: Hardware | None = None
+    program_failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    value: Value
+    observation: Observation
+    detail: str = ""
+
+    @classmethod
+    def of(cls, observation: Observation, expected: Failure) -> "Verdict":
+        if failure := observation.failure:
+            return cls(
+                "reproduced" if expected.recurs_in(failure) else "different", observation, failure.summary
+            )
+        if observation.outcome in ("passed", "invalid"):
+            return cls(observation.outcome, observation, observation.detail)
+        return cls("unjudged", observation, observation.detail)
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.observation.failure
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.observation.notes
+
+    @property
+    def status(self) -> Exit:
+        return _STATUSES[self.value]

@@ -1,0 +1,1 @@
+"""Reduces graphs. `order` says which of two is simpler, and `passes` lists the edits that are tried."""

@@ -1,0 +1,51 @@
+"""The passes, in the order in which they are tried. `proposal.py` says what a pass is."""
+
+from torch_repro._reduce.graph.passes import (
+    nodes,
+    regions,
+    rewiring,
+    sizes,
+    stage,
+    state,
+    subgraphs,
+    tensors,
+    tidying,
+)
+from torch_repro._reduce.graph.passes.proposal import Pass
+
+# Each runs once, while the graph is large and a verdict is dear.
+OPENING: tuple[Pass, ...] = (
+    regions.inline_regions,
+    sizes.shrink_large_tensors,
+    subgraphs.drop_block_masks,
+    nodes.remove_chunks,
+    tidying.tidy_up,
+    state.drop_backward,
+    rewiring.bypass_chunks,
+)
+
+# These run until none of them changes anything.
+REPEATED: tuple[Pass, ...] = (
+    # First, as they seldom build a new kernel, and a change to them makes every earlier verdict useless.
+    state.drop_settings,
+    state.drop_code,
+    subgraphs.drop_block_masks,
+    nodes.remove_regions,
+    nodes.remove_operations,
+    rewiring.drop_outputs,
+    rewiring.bypass_operations,
+    subgraphs.inline_subgraphs,
+    regions.shrink_regions,
+    subgraphs.drop_subgraph_results,
+    subgraphs.drop_subgraph_arguments,
+    subgraphs.shrink_subgraphs,
+    rewiring.shorten_lists,
+    state.drop_backward,
+    tensors.make_static,
+    tensors.generate_values,
+    tensors.make_plain,
+    sizes.shrink_sizes,
+    sizes.drop_dimensions,
+    rewiring.drop_keywords,
+    stage.change_stage,
+)

@@ -1,0 +1,28 @@
+"""Passes over regions, such as activation checkpoints."""
+
+from collections.abc import Iterator
+
+from torch_repro._case.regions import Inlined
+from torch_repro._reduce.graph.passes import nodes, rewiring
+from torch_repro._reduce.graph.passes.proposal import Proposal, View, propose
+
+
+def inline_regions(view: View) -> Iterator[Proposal]:
+    """Few bugs need a region, and every other pass sees further without it."""
+    yield propose("regions", Inlined.of(view.case).case)
+
+
+def shrink_regions(view: View) -> Iterator[Proposal]:
+    """For a bug that needs its region: operations inside it are cut out, and the rest get their real values."""
+    inlined = Inlined.of(view.case)
+    if not inlined.within:
+        return
+    inside = view.of(inlined.case)
+    for proposer in (
+        nodes.remove_chunks,
+        nodes.remove_regions,
+        nodes.remove_operations,
+        rewiring.drop_outputs,
+    ):
+        for proposal in proposer(inside):
+            yield Proposal(proposal.edits, inlined.restored(proposal.case))

@@ -1,0 +1,116 @@
+"""Passes that change what reads what, and drop what is then unread."""
+
+import functools
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch_repro._case.case import Case, picked_from
+from torch_repro._case.cut import without_positions
+from torch_repro._case.edit import bypassed, without_dead_nodes, without_unused
+from torch_repro._case.graph import Function, Node, Var, variables
+from torch_repro._case.higher_order import operator_of
+from torch_repro._case.trace import Held, Plain
+from torch_repro._reduce.graph.passes.proposal import Edit, Proposal, View, chunks, in_chunks, propose
+
+
+def bypass_chunks(view: View) -> Iterator[Proposal]:
+    """Shortens a chain between two operations that must stay connected."""
+    computed = {node.name for node in view.case.graph.nodes}
+    shortcuts = {}
+    for node in view.case.graph.nodes if len(computed) > 2 else ():
+        alike = [name for name in node.operands if _form(view, name) == (_form(view, node.name) or False)]
+        if alike:
+            shortcuts[node.name] = max(alike, key=computed.__contains__)
+    for chunk in chunks(list(shortcuts), smallest=2):
+        yield Proposal(
+            frozenset(chunk), _tidied(view, bypassed(view.case.graph, {n: Var(shortcuts[n]) for n in chunk}))
+        )
+
+
+def bypass_operations(view: View) -> Iterator[Proposal]:
+    graph = view.case.graph
+    for node in graph.nodes if len(graph.nodes) > 1 else ():
+        for name in node.operands:
+            if _form(view, node.name) and _form(view, name):
+                yield propose((node.name, name), _tidied(view, bypassed(graph, {node.name: Var(name)})))
+
+
+def drop_outputs(view: View) -> Iterator[Proposal]:
+    """What is left is the cone of the other outputs."""
+    graph = view.case.graph
+    if len(graph.result) > 1 or view.trace.writes:
+        for chunk in chunks(range(len(graph.result))):
+            result = tuple(item for position, item in enumerate(graph.result) if position not in chunk)
+            edits = frozenset(repr(graph.result[position]) for position in chunk)
+            yield Proposal(edits, _tidied(view, replace(graph, result=result)))
+
+
+def shorten_lists(view: View) -> Iterator[Proposal]:
+    """For `cat`, `stack` and the `_foreach_` operations, whose lists go in step.
+
+    A higher-order operator's lists must match its bodies, and a shorter one gives an error that is no bug.
+    """
+    graph = view.case.graph
+    for node in (node for node in graph.nodes if not operator_of(node)):
+        lists = [
+            item
+            for item in node.args
+            if isinstance(item, list | tuple) and any(map(view.trace.has_tensor, variables(item)))
+        ]
+        for chunk in list(chunks(range(len(lists[0]))))[1:] if lists else ():
+            kept = [position for position in range(len(lists[0])) if position not in chunk]
+            if shorter := _with_positions(graph, node, len(lists[0]), kept):
+                yield Proposal(
+                    frozenset((node.name, repr(lists[0][n])) for n in chunk), _tidied(view, shorter)
+                )
+
+
+def drop_keywords(view: View) -> Iterator[Proposal]:
+    def drop(name: str, keyword: str, case: Case) -> Case:
+        nodes = [
+            replace(node, kwargs={k: v for k, v in node.kwargs.items() if (node.name, k) != (name, keyword)})
+            for node in case.graph.nodes
+        ]
+        return replace(case, graph=replace(case.graph, nodes=tuple(nodes)))
+
+    edits: dict[Hashable, Edit] = {
+        (node.name, keyword): functools.partial(drop, node.name, keyword)
+        for node in view.case.graph.nodes
+        for keyword in node.kwargs
+    }
+    return in_chunks(view.case, edits)
+
+
+def _with_positions(graph: Function, node: Node, length: int, kept: list[int]) -> Function | None:
+    """None if a result that would be lost is read by another operation."""
+
+    def shorten(item: Any) -> Any:
+        in_step = isinstance(item, list | tuple) and len(item) == length
+        return type(item)(item[position] for position in kept) if in_step else item
+
+    picks = {n.name: n for n in graph.nodes if "foreach" in node.op and picked_from(n) == node.name}
+    lost = {name for name, pick in picks.items() if pick.args[1] not in kept}
+    changed = {
+        name: replace(p, args=(p.args[0], kept.index(p.args[1])))
+        for name, p in picks.items()
+        if name not in lost
+    }
+    changed[node.name] = replace(node, args=tuple(map(shorten, node.args)))
+    nodes = tuple(changed.get(other.name, other) for other in graph.nodes if other.name not in lost)
+    result = tuple(item for item in graph.result if not (isinstance(item, Var) and item.name in lost))
+    shorter = replace(graph, nodes=nodes, result=result)
+    return shorter if lost.isdisjoint(shorter.used) else None
+
+
+def _form(view: View, name: str) -> tuple[Any, ...] | None:
+    value = view.trace.values.get(name)
+    return (value.layout.shape, value.layout.dtype) if isinstance(value, Held) else None
+
+
+def _tidied(view: View, graph: Function) -> Case:
+    trace = view.trace
+    pure = {n.name for n in graph.nodes if n.name not in trace.writes and trace.values[n.name] != Plain(None)}
+    result = tuple(item for position, item in enumerate(graph.result) if item not in graph.result[:position])
+    graph = without_dead_nodes(replace(graph, result=result), pure)
+    return without_positions(without_unused(replace(view.case, graph=graph)))

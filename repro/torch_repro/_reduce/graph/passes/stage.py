@@ -1,0 +1,17 @@
+"""The pass that tries the other stage."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch_repro._reduce.graph.passes.proposal import Proposal, View, propose
+
+
+def change_stage(view: View) -> Iterator[Proposal]:
+    """Any graph can be given to `torch.compile`. An ATen graph is simpler only if it has fewer operations."""
+    case = view.case
+    if case.stage != "dynamo":
+        yield propose("dynamo", replace(case, stage="dynamo").with_state(aten={}))
+    elif case.op_count > 1 and case.state.backend == "inductor":
+        for index, form in enumerate(view.aten_forms):
+            if form.op_count < case.op_count:
+                yield propose(index, form)

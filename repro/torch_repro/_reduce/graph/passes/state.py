@@ -1,0 +1,34 @@
+"""Passes that drop what surrounds the graph. What they leave is needed by the bug."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch_repro._case.case import Case
+from torch_repro._case.settings import Setting, settings_of
+from torch_repro._reduce.graph.passes.proposal import Proposal, View, in_chunks, propose
+
+
+def drop_backward(view: View) -> Iterator[Proposal]:
+    yield propose("backward", view.case.with_state(backward=False, compiled_autograd=False))
+
+
+def drop_settings(view: View) -> Iterator[Proposal]:
+    def drop(setting: Setting, case: Case) -> Case:
+        return replace(case, state=setting.dropped_from(case.state))
+
+    settings = settings_of(view.case.state)
+    for chosen in (False, True):
+        group = [setting for setting in settings if setting.is_chosen == chosen]
+        yield from in_chunks(view.case, {setting: functools.partial(drop, setting) for setting in group})
+
+
+def drop_code(view: View) -> Iterator[Proposal]:
+    def drop(text: str, case: Case) -> Case:
+        imports, prelude = (
+            tuple(item for item in part if item != text) for part in (case.imports, case.prelude)
+        )
+        return replace(case, imports=imports, prelude=prelude)
+
+    case = view.case
+    return in_chunks(case, {text: functools.partial(drop, text) for text in (*case.imports, *case.prelude)})

@@ -1,0 +1,146 @@
+"""Passes that make inputs ordinary: static, generated, contiguous and of a plain type."""
+
+import functools
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from torch_repro._case.case import Case
+from torch_repro._case.edit import with_symbols
+from torch_repro._case.graph import substitution
+from torch_repro._case.inputs import (
+    Data,
+    Full,
+    Literal,
+    Randint,
+    Randn,
+    Stored,
+    Symbol,
+    Tensor,
+    ViewOf,
+    Wrapper,
+    rewrite_symbols,
+)
+from torch_repro._case.trace import Contents
+from torch_repro._reduce.graph.passes.proposal import Edit, Proposal, View, in_chunks
+
+_INT64_MAX = (1 << 63) - 1
+
+
+def make_static(view: View) -> Iterator[Proposal]:
+    case = view.case
+    yield from in_chunks(case, {("static", name): functools.partial(_fixed, name) for name in case.symbols})
+    loose: dict[Hashable, Edit] = {("guards",): lambda case: replace(case, guards=())} if case.guards else {}
+    for name, symbol in case.symbols.items():
+        if symbol != Symbol(symbol.value):
+            loose["unbounded", name] = functools.partial(_declared, name, Symbol(symbol.value))
+    yield from in_chunks(case, loose)
+
+
+def generate_values(view: View) -> Iterator[Proposal]:
+    """So that a result needs no blob, and holds none of the user's data."""
+    case = view.case
+    saved = [name for name, tensor in case.tensors.items() if isinstance(tensor.data, Stored | Literal)]
+    seeds = {name: seed for seed, name in enumerate(case.tensors)}
+    for maker in (_random, _constant, _literal, _positive):
+        edits: dict[Hashable, Edit] = {}
+        for name in saved:
+            contents = view.trace.contents.get(name)
+            data = contents and maker(case.tensors[name], contents, seeds[name])
+            if data and data != case.tensors[name].data:
+                edits[maker.__name__, name] = functools.partial(_changed, name, {"data": data})
+        yield from in_chunks(case, edits)
+    yield from in_chunks(case, _shared_as_views(case))
+
+
+def make_plain(view: View) -> Iterator[Proposal]:
+    case = view.case
+    edits: dict[Hashable, Edit] = {}
+    for seed, (name, tensor) in enumerate(case.tensors.items()):
+        for changes in _plainer(tensor, seed):
+            if replace(tensor, **changes) != tensor:
+                edits[name, *changes] = functools.partial(_changed, name, changes)
+    edits |= {
+        (name, "passed"): functools.partial(_passed, name)
+        for name in case.attributes
+        if name in case.graph.used
+    }
+    return in_chunks(case, dict(sorted(edits.items(), key=lambda edit: str(edit[0][1:]))))  # type: ignore[index]
+
+
+def _plainer(tensor: Tensor, seed: int) -> Iterator[dict[str, Any]]:
+    yield from ({"role": ""}, {"requires_grad": False, "leaf": True}, {"neg": False, "conj": False})
+    if isinstance(tensor.data, ViewOf | Wrapper):
+        yield {"data": Randn(seed) if tensor.is_floating else Full(1)}
+    elif not isinstance(tensor.data, Stored):
+        yield from ({"stride": None}, {"offset": 0}, {"dtype": "float32" if tensor.is_floating else "int64"})
+    if tensor.requires_grad:
+        yield {"leaf": True}
+
+
+def _random(tensor: Tensor, contents: Contents, seed: int) -> Data | None:
+    if tensor.is_floating:
+        return Randn(seed)
+    if contents.low == contents.high:
+        return Full(contents.low)
+    return Randint(int(contents.low), min(int(contents.high) + 1, _INT64_MAX), seed)
+
+
+def _constant(tensor: Tensor, contents: Contents, seed: int) -> Data | None:
+    return Full(contents.low) if contents.low == contents.high else None
+
+
+def _literal(tensor: Tensor, contents: Contents, seed: int) -> Data | None:
+    return None if contents.values is None else Literal(contents.values)
+
+
+def _positive(tensor: Tensor, contents: Contents, seed: int) -> Data | None:
+    """For what a root, a logarithm or a divisor reads."""
+    return Randint(1, 10, seed) if tensor.is_floating and contents.values is None else Full(1)
+
+
+def _shared_as_views(case: Case) -> dict[Hashable, Edit]:
+    """Tensors that must share a storage become views of one generated tensor."""
+
+    def rebase(storage: str, readers: list[str], case: Case) -> Case:
+        first = case.tensors[readers[0]]
+        elements = case.inputs[storage].nbytes // first.item_bytes  # type: ignore[union-attr]
+        base = Tensor(
+            Randn(0) if first.is_floating else Randint(0, 2, 0), (elements,), first.dtype, device=first.device
+        )
+        return case.with_inputs(
+            {storage: base} | {n: replace(case.tensors[n], data=ViewOf(storage)) for n in readers}
+        )
+
+    sharing: dict[str, list[str]] = {}
+    for name, tensor in case.tensors.items():
+        if isinstance(tensor.data, Stored):
+            sharing.setdefault(tensor.data.storage, []).append(name)
+    return {
+        ("views", storage): functools.partial(rebase, storage, readers)
+        for storage, readers in sharing.items()
+        if len(readers) > 1 and len({case.tensors[name].dtype for name in readers}) == 1
+    }
+
+
+def _changed(name: str, changes: dict[str, Any], case: Case) -> Case:
+    return case.with_inputs({name: replace(case.tensors[name], **changes)})
+
+
+def _declared(name: str, symbol: Symbol, case: Case) -> Case:
+    return case.with_inputs({name: symbol})
+
+
+def _passed(name: str, case: Case) -> Case:
+    return replace(case, graph=replace(case.graph, params=(*case.graph.params, name)))
+
+
+def _fixed(name: str, case: Case) -> Case:
+    value = case.symbols[name].value
+    inputs = {
+        other: with_symbols(item, {name: value}) for other, item in case.inputs.items() if other != name
+    }
+    guards = (rewrite_symbols(guard, {name: value}) for guard in case.guards)
+    graph = replace(case.graph, params=tuple(param for param in case.graph.params if param != name))
+    graph = graph.map(substitution({name: value}))
+    return replace(case, graph=graph, inputs=inputs, guards=tuple(g for g in guards if isinstance(g, str)))

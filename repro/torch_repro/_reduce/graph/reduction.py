@@ -1,0 +1,136 @@
+"""A whole minification: the recorded failure, then any other wrong result in the same graph."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from torch_repro._case.case import Case
+from torch_repro._case.cut import cut, mode_changes
+from torch_repro._case.regions import Inlined
+from torch_repro._errors import CannotJudge, DoesNotFail
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.verdict import Verdict
+from torch_repro._reduce.graph.oracle import SearchStopped
+from torch_repro._reduce.graph.passes.nodes import callers_of
+from torch_repro._reduce.graph.passes.proposal import View
+from torch_repro._search.problem import Problem
+from torch_repro._search.search import Search
+from torch_repro._store.manifest import WRONG_RESULTS
+
+MOST_OTHERS = 4
+# A repro that passes may be flaky, which nobody has measured yet.
+_TRIES_BEFORE_GIVING_UP = 6
+
+
+@dataclass
+class Reduction:
+    """`history` ends with the simplest case. Each of `others` is another failure, alone in its case."""
+
+    history: list[Case]
+    others: list[tuple[Failure, Case]] = field(default_factory=list)
+    complete: bool = False
+
+
+def reduce(
+    problem: Problem, case: Case, expected: Failure, *, trusted: bool, report: Callable[[Case, str], None]
+) -> Reduction:
+    """A `trusted` case is known to fail, so the whole of it is compiled only if its suspects do not."""
+    suspects = expected.suspects
+    if expected.kind in WRONG_RESULTS and suspects:
+        # The other causes are looked at afterwards, each alone.
+        expected = replace(
+            expected, signature=replace(expected.signature, causes=expected.signature.causes[:1])
+        )
+    search = Search(problem, case, expected, report)
+    original, reduction = search.view, Reduction(search.history)
+    with contextlib.suppress(SearchStopped):
+        if not trusted:
+            _require_failure(problem, case, expected)
+        if not (suspects and search.focus(suspects[0])):
+            _require_failure(problem, case, expected)
+        search.reduce()
+        if expected.kind in WRONG_RESULTS and len(search.history) > 1:
+            _find_others(problem, original, expected, reduction, report)
+        reduction.complete = True
+    # What fails because the search took away code that it needs is no bug.
+    code = {(kept.imports, kept.prelude) for kept in search.history}
+    met = [
+        (failure, other)
+        for failure, other in problem.others
+        if failure.kind not in WRONG_RESULTS and (other.imports, other.prelude) in code
+    ]
+    reduction.others = [*reduction.others, *met][:MOST_OTHERS]
+    return reduction
+
+
+def _find_others(
+    problem: Problem,
+    original: View,
+    expected: Failure,
+    reduction: Reduction,
+    report: Callable[[Case, str], None],
+) -> None:
+    """Reduces each further wrong result in the original, alone."""
+    inlined = Inlined.of(original.case)
+    case, found = inlined.case, [reduction.history[-1]]
+    view = original.of(case)
+    regions = [callers_of(case, group) for group in expected.suspects] or [{n.name for n in case.graph.nodes}]
+    while regions and len(found) <= MOST_OTHERS:
+        region = regions[0] - {name for result in found for name in _explained(case, result)}
+        other = None
+        if region:
+            rest = cut(case, view.trace, region | mode_changes(case.graph, view.trace))
+            other = _isolate(problem, inlined.restored(rest), expected, report)
+        if other and region & _explained(case, other[1]):
+            reduction.others.append(other)
+            found.append(other[1])
+        else:
+            del regions[0]
+
+
+def _require_failure(problem: Problem, case: Case, expected: Failure) -> None:
+    for trial in ("", *map(str, range(1, _TRIES_BEFORE_GIVING_UP if problem.attempts == 1 else 1))):
+        if (verdict := problem.verdict(case, expected, trial=trial and f"original{trial}")).value != "passed":
+            break
+    require_reproduced(verdict)
+    if trial:
+        problem.attempts = 4 * _TRIES_BEFORE_GIVING_UP
+
+
+def require_reproduced(verdict: Verdict) -> None:
+    if verdict.value == "passed":
+        raise DoesNotFail("It no longer fails, so there is nothing to shrink.")
+    if verdict.value == "different":
+        raise DoesNotFail(f"It no longer has the recorded failure, but another: {verdict.detail}.")
+    if verdict.value != "reproduced":
+        raise CannotJudge(verdict.detail)
+
+
+def _explained(case: Case, result: Case) -> set[str]:
+    """The original's nodes that are in a result, or would only show its bug again."""
+    nodes = [node for function in Inlined.of(result).case.functions for node in function.nodes]
+    names, lines = (
+        {node.name for node in nodes},
+        {node.source for node in nodes if result.stage != case.stage},
+    )
+    repeated = {(node.op, node.source) for node in nodes if node.source}
+    return callers_of(case, names) | {
+        node.name
+        for node in case.graph.nodes
+        if node.source in lines
+        or (node.op, node.source) in repeated
+        or (len(nodes) == 1 and node.target == nodes[0].target)
+    }
+
+
+def _isolate(
+    problem: Problem, rest: Case, expected: Failure, report: Callable[[Case, str], None]
+) -> tuple[Failure, Case] | None:
+    anywhere = replace(expected, signature=replace(expected.signature, causes=()))
+    if not rest.graph.nodes or not (failure := problem.verdict(rest, anywhere).failure):
+        return None
+    if failure.kind not in WRONG_RESULTS:
+        return None
+    search = Search(problem, rest, failure, lambda case, how: report(case, f"another wrong result: {how}"))
+    search.reduce()
+    return failure, search.best

@@ -1,0 +1,29 @@
+"""How far a replay goes."""
+
+from dataclasses import dataclass
+
+from torch_repro._case.inputs import Input
+from torch_repro._failures.failure import Failure
+
+
+@dataclass(frozen=True)
+class ReplayOptions:
+    """How far a replay goes. The default is the plain path, with no shortcut.
+
+    accuracy: compare results. `strict` counts an integer that a rounding flipped.
+    locate: find where a wrong result starts, which takes one more compilation.
+    compiles: it is known to compile and run as recorded, so a random graph is compiled only for comparing.
+    builds: False ends the replay before the C++ compiler is called.
+    program_outputs: declares the outputs that the program got, to be checked too.
+    check_str: an error without this text is another failure.
+    recorded: the failure that is looked for. Seeing it again takes less proof than seeing a new one.
+    """
+
+    accuracy: bool = True
+    strict: bool = False
+    locate: bool = True
+    compiles: bool = False
+    builds: bool = True
+    program_outputs: dict[str, Input] | None = None
+    check_str: str = ""
+    recorded: Failure | None = None

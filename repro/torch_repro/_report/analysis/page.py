@@ -1,0 +1,55 @@
+"""An analysis as one HTML file, with no script and no outside request."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+import markupsafe
+
+from torch_repro._analyze.findings import Analysis
+from torch_repro._case.printer import print_function
+from torch_repro._replay.filing import TITLES
+from torch_repro._report.analysis import drawing, summary
+from torch_repro._report.analysis.excerpts import excerpts
+from torch_repro._store.manifest import WRONG_RESULTS
+
+
+def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
+    """`roots` are where the user's files are looked for first."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"ticked": _ticked, "amount": _amount}
+    comparison, minified = analysis.comparison, analysis.minified
+    causes = [item.place for item in comparison.divergences] + [
+        item.place for item in comparison.nondeterministic
+    ]
+    sources = [place.source for place in causes] + [n.source for f in minified.functions for n in f.nodes]
+    observed = {item.place for item in comparison.divergences if item.observed}
+    return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
+        **vars(analysis),
+        title=TITLES[analysis.manifest.kind],
+        wrong_result=analysis.manifest.kind in WRONG_RESULTS,
+        excerpts=excerpts(sources, roots),
+        graph="\n\n".join(print_function(function, comments=False) for function in minified.functions),
+        picture=drawing.picture(minified),
+        dots=drawing.dots(
+            comparison.samples, observed | {item.place for item in comparison.nondeterministic}
+        ),
+        drawing=drawing,
+        summary=summary,
+    )
+
+
+def _ticked(text: object) -> markupsafe.Markup:
+    """What stands between backticks becomes code. All of it is escaped."""
+    parts = str(text).split("`")
+    if len(parts) % 2 == 0:
+        return markupsafe.escape(text)
+    forms = (markupsafe.Markup("{}"), markupsafe.Markup("<code>{}</code>"))
+    return markupsafe.Markup().join(forms[index % 2].format(part) for index, part in enumerate(parts))
+
+
+def _amount(error: float) -> str:
+    return f"{error:.2g}" if math.isfinite(error) else "infinite"

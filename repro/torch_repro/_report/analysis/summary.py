@@ -1,0 +1,76 @@
+"""An analysis as JSON, and as a few lines of text."""
+
+from typing import Any
+
+from torch_repro._analyze.findings import Analysis, Divergence, Workaround
+from torch_repro._replay.filing import TITLES
+from torch_repro._store.manifest import WRONG_RESULTS
+
+DATA, PAGE = "analysis.json", "report.html"
+
+_SHOWN = 3
+_SHOWN_CODE_LINES = 8
+
+
+def workaround_file(index: int) -> str:
+    return f"workaround_{index + 1}.py"
+
+
+def workaround_text(workaround: Workaround) -> str:
+    """A title may hold the user's file name, which must stay inside the comment."""
+    return f"# {' '.join(workaround.title.split())}.\n{workaround.code}\n"
+
+
+def as_data(analysis: Analysis | None) -> dict[str, Any]:
+    """None stands for a repro that passes."""
+    if not analysis:
+        return {"kind": None, "divergences": [], "nondeterministic": [], "culprit": None, "workarounds": []}
+    return {
+        "kind": analysis.manifest.kind,
+        "divergences": [_divergence(item) for item in analysis.comparison.divergences],
+        "nondeterministic": [
+            {**vars(item.place), "runs": list(item.runs), "detail": item.detail}
+            for item in analysis.comparison.nondeterministic
+        ],
+        "culprit": analysis.culprit.name,
+        "layer": analysis.culprit.layer,
+        "evidence": analysis.culprit.evidence,
+        "workarounds": [
+            {**vars(item), "file": workaround_file(index)} for index, item in enumerate(analysis.workarounds)
+        ],
+        "trials": [{"trial": title, "verdict": verdict} for title, verdict in analysis.trials],
+        "notes": list(analysis.notes),
+    }
+
+
+def _divergence(item: Divergence) -> dict[str, Any]:
+    own = {key: value for key, value in vars(item).items() if key != "place"}
+    return {**vars(item.place), **own, "through": [vars(place) for place in item.through]}
+
+
+def as_lines(analysis: Analysis) -> list[str]:
+    comparison, manifest = analysis.comparison, analysis.manifest
+    lines = [f"{TITLES[manifest.kind]}: {manifest.summary}", ""]
+    for op in comparison.nondeterministic[:_SHOWN]:
+        lines.append(f"Nondeterministic: {op.place}: {op.detail} ({', '.join(op.runs)})")
+    if manifest.kind not in WRONG_RESULTS:
+        lines += [f"Where: {item.place}" for item in comparison.divergences]
+    for item in comparison.divergences[:_SHOWN] if manifest.kind in WRONG_RESULTS else ():
+        lines += [f"Where: {item.place}{', in the backward pass' * item.backward}", f"  {item.detail}"]
+        lines += [f"  together with {', '.join(map(str, item.through))}"] if item.through else []
+        lines += [f"  computed by {item.kernel}"] if item.kernel else []
+    if manifest.kind in WRONG_RESULTS and len(comparison.divergences) > _SHOWN:
+        lines.append(f"The report has {len(comparison.divergences) - _SHOWN} more places.")
+    lines += [f"Why: {analysis.culprit.name}", f"  {analysis.culprit.evidence}", *analysis.notes, ""]
+    if analysis.culprit.layer == "custom_op":
+        return [*lines, "This is no bug of torch's to work around or to report."]
+    lines.append(
+        "Workarounds, each seen to make the original pass:"
+        if analysis.workarounds
+        else "No workaround was found."
+    )
+    for index, workaround in enumerate(analysis.workarounds):
+        lines.append(f"  {index + 1}. {workaround.title} ({workaround_file(index)})")
+        if len(code := [line for line in workaround.code.splitlines() if line]) <= _SHOWN_CODE_LINES:
+            lines += [f"       {line}" for line in code]
+    return lines

@@ -1,0 +1,98 @@
+"""What a scrubbed result still holds of the user's, for them to read before they share it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch_repro._case.case import Case
+from torch_repro._case.edit import dotted_names
+from torch_repro._case.graph import leaves
+from torch_repro._case.inputs import Constant, Size, Wrapper
+from torch_repro._case.outside import is_custom_operator
+from torch_repro._case.printer import expression
+from torch_repro._case.settings import needs_of
+from torch_repro._reduce.graph.scrubbing import numbers_in
+from torch_repro._store.manifest import WRONG_RESULTS, Manifest
+
+# The keys of the JSON, each with its words.
+HEADINGS = {
+    "code": "code copied into repro.py",
+    "imports": "imports",
+    "names": "names of your functions, classes and custom operators",
+    "backend": "the backend",
+    "settings": "settings",
+    "strings": "strings in the graph",
+    "numbers": "numbers in the graph",
+    "sizes": "sizes",
+    "error": "the error",
+    "check_str": "the text of --check-str",
+    "labels": "labels in the build file",
+}
+
+_TORCHS_BACKENDS = ("inductor", "eager", "aot_eager", "aot_eager_decomp_partition", "cudagraphs")
+_PUBLIC_ROOTS = (
+    "torch",
+    "operator",
+    "math",
+    "v1",
+    "getattr",
+    "len",
+    "abs",
+    "min",
+    "max",
+    "int",
+    "float",
+    "bool",
+)
+# Every program has these numbers, and the search makes sizes this small.
+_PLAIN_NUMBERS = ("-1", "0", "1", "2", "0.0", "1.0")
+_SMALL_SIZE = 8
+
+
+def disclosure(case: Case, manifest: Manifest) -> dict[str, list[str]]:
+    """Has only the keys for which there is something to say."""
+    state, signature = case.state, manifest.signature
+    given = list(leaves([_given(item) for item in case.inputs.values()]))
+    arguments = [[(node.args, node.kwargs) for node in f.nodes] for f in case.functions]
+    constants = [*leaves([arguments, [function.result for function in case.functions]]), *given]
+    numbers = numbers_in(case) | {repr(item) for item in given if type(item) in (int, float, complex)}
+    sizes = {size for tensor in case.tensors.values() for size in case.shape_of(tensor)}
+    sizes |= {n for symbol in case.symbols.values() for n in vars(symbol).values() if type(n) is int}
+    formulas = [item.expression for item in case.inputs.values() if isinstance(item, Size)]
+    backend = state.backend["python"] if isinstance(state.backend, dict) else state.backend
+    found: dict[str, Iterable[str]] = {
+        "code": case.prelude,
+        "imports": [*case.imports, *manifest.imports],
+        "names": [
+            *(
+                name
+                for name in dotted_names(case)
+                if is_custom_operator(name) or name.split(".")[0] not in _PUBLIC_ROOTS
+            ),
+            *(frame for frame in signature.frames if not frame.startswith("torch/")),
+        ],
+        "backend": [] if backend in _TORCHS_BACKENDS else [backend],
+        "settings": needs_of(case.with_state(backward=False).state),
+        "strings": [expression(item) for item in constants if isinstance(item, str | bytes)],
+        "numbers": sorted(numbers.difference(_PLAIN_NUMBERS)),
+        "sizes": [*(str(size) for size in sorted(sizes) if abs(size) > _SMALL_SIZE), *formulas, *case.guards],
+        "error": [] if manifest.kind in WRONG_RESULTS or not signature.type else [manifest.summary],
+        "check_str": [manifest.check_str] if manifest.check_str else [],
+    }
+    return {key: unique for key, items in found.items() if (unique := list(dict.fromkeys(items)))}
+
+
+def disclosure_lines(kept: dict[str, list[str]]) -> list[str]:
+    lines = ["It still holds the following. Read it before you share it:"] if kept else []
+    for key, items in kept.items():
+        # A definition is known by its first line, and the file has the rest.
+        shown = [item.partition("\n")[0] + " ..." * ("\n" in item) for item in items]
+        lines.append(f"  {HEADINGS[key]}: {('; ' if key in ('code', 'settings') else ', ').join(shown)}")
+    return lines
+
+
+def _given(declared: object) -> Any:
+    """The constants that a declaration of an input holds."""
+    if isinstance(declared, Constant):
+        return declared.value
+    data = getattr(declared, "data", None)
+    return [list(data.inner), data.context] if isinstance(data, Wrapper) else []

@@ -1,0 +1,118 @@
+"""report.md, in the order of PyTorch's template for a torch.compile bug."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from torch_repro._case.case import Case
+from torch_repro._case.settings import needs_of
+from torch_repro._failures.failure import Failure
+from torch_repro._replay.filing import TITLES
+from torch_repro._store.manifest import Manifest
+
+_VERSIONS = "### Versions"
+_MISDECLARED = "# Not a bug report for PyTorch: a custom operator is declared wrongly"
+
+
+def report_text(
+    case: Case, manifest: Manifest, failure: Failure, script: str, backends: Mapping[str, str]
+) -> str:
+    """`backends` has a verdict for each backend that was tried. The manifest says what else was seen."""
+    if failure.misdeclared:
+        return _misdeclared_text(manifest, failure, script)
+    ops = ", ".join(map(code_span, dict.fromkeys(node.op for f in case.functions for node in f.nodes)))
+    words = {"reproduced": "fails", "passed": "passes", "different": "fails in another way"}
+    rows = [
+        f"| {code_span(name)} | {words.get(value, 'could not be judged')} |"
+        for name, value in backends.items()
+    ]
+    versions = {**vars(manifest.toolchain), **vars(manifest.hardware)}
+    sections = [
+        f"# {TITLES[manifest.kind]} under torch.compile: {ops}",
+        "### Describe the bug",
+        _about_script(manifest),
+        fenced(script, "python"),
+        *_about_settings(case, manifest),
+        *(
+            ["The script reads the files in `storages/`, which must be attached too."]
+            if manifest.blobs
+            else []
+        ),
+        "### Error logs",
+        fenced(failure.detail or failure.summary),
+        "### Ablation",
+        "The reduced graph was replayed with each of these backends.",
+        "\n".join(["| Backend | Result |", "|---|---|", *rows]),
+        _VERSIONS,
+        fenced("\n".join(f"{name}: {value}" for name, value in versions.items() if value)),
+        "<!-- For the operating system and the compiler, add the output of: python -m torch.utils.collect_env -->",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _about_script(manifest: Manifest) -> str:
+    if not (manifest.minified and manifest.minified.standalone):
+        return (
+            "**Warning: the script below did not show the failure when it was tried.** It is here only to be read. "
+            "The failure was seen with `repro.py`: run `python repro.py` in the directory of the minified repro, "
+            "with torch-repro installed, and attach that directory to a report."
+        )
+    if manifest.kind == "nondeterminism":
+        # Its script is accepted even where eager varies too.
+        return "The script exits with 10 when two compiled runs differ, as they did when it was tried."
+    return "The script exits with 10 while the bug is there, and with 0 once it is fixed."
+
+
+def _about_settings(case: Case, manifest: Manifest) -> list[str]:
+    """Only a search that has ended has tried the last graph without each setting."""
+    if manifest.minified and manifest.minified.complete:
+        claim = "It passes, or fails differently, without any one of these:"
+    else:
+        claim = "The search did not finish, so the failure may not need all of these, which it was seen with:"
+    needs = [f"- {code_span(need)}" for need in needs_of(case.state)]
+    return ["\n".join([claim, *needs])] if needs else []
+
+
+def _misdeclared_text(manifest: Manifest, failure: Failure, script: str) -> str:
+    sections = [
+        _MISDECLARED,
+        "The graph calls a custom operator that fails `torch.library.opcheck`. The compiler relies on an "
+        "operator's schema and fake kernel, so this failure is not known to be PyTorch's.",
+        "\n".join(f"- {sentence}" for sentence in failure.misdeclared),
+        "Fix the operator first, until `torch.library.opcheck` passes. If the program still fails then, "
+        "capture and minify it again to get a report that can be filed.",
+        "### The failure",
+        fenced(failure.detail or failure.summary),
+        _about_script(manifest),
+        fenced(script, "python"),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def with_findings(report: str, culprit: str, workarounds: Sequence[str]) -> str:
+    """Adds what `analyze` found to the ablation."""
+    if report.startswith(_MISDECLARED):
+        # A part of the compiler that trusts a wrong declaration is no culprit.
+        return f"{report}\nSwitching off parts of the compiler may hide the failure, but the operator stays wrong.\n"
+    head, versions, rest = report.rpartition(f"{_VERSIONS}\n")
+    lines = [f"Switching off parts of the compiler points at: {code_span(culprit)}"]
+    if workarounds:
+        lines += ["", "Each of these makes the original graph pass:"]
+        lines += [f"- {code_span(title)}" for title in workarounds]
+    findings = "\n".join(lines)
+    return f"{head}{findings}\n\n{versions}{rest}" if versions else f"{report}\n{findings}\n"
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A fence that nothing in the text can close."""
+    fence = "`" * max(_longest_run(text) + 1, 3)
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def code_span(text: str) -> str:
+    text = " ".join(text.split()).replace("|", "\\|")
+    ticks, padding = "`" * (_longest_run(text) + 1), " " * ("`" in text)
+    return f"{ticks}{padding}{text}{padding}{ticks}"
+
+
+def _longest_run(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

@@ -1,0 +1,110 @@
+"""Confirms a reduced case in a fresh process, and writes it with its script and report."""
+
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch_repro._case.case import Case
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._case.trace import Trace
+from torch_repro._errors import CannotJudge
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.verdict import Verdict
+from torch_repro._reduce.graph.oracle import TRIES_WHEN_BROKEN, WorkerOracle
+from torch_repro._replay import judge
+from torch_repro._replay.custom_ops import misdeclared_operators
+from torch_repro._replay.filing import write_repro
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._report.markdown import report_text
+from torch_repro._report.standalone import ScriptTrials, scripts_for
+from torch_repro._store.manifest import WRONG_RESULTS, Manifest
+from torch_repro._store.repro import REPORT, STANDALONE, STORAGES
+from torch_repro._torch.compat import switches
+from torch_repro._workers.pool import Workers
+
+_UNVERIFIED = "# This script did not show the failure when it was written, though repro.py does.\n"
+_SIMPLER_BACKENDS = (switches.EAGER, switches.AUTOGRAD, switches.DECOMPOSING)
+
+
+@dataclass
+class MinifiedWriter:
+    """`fresh` has processes that have compiled nothing. `oracle` has warm workers, for trying things out."""
+
+    oracle: WorkerOracle
+    fresh: Workers
+    attempts: int
+
+    def write(
+        self, directory: Path, case: Case, expected: Failure, manifest: Callable[[Verdict, bool], Manifest]
+    ) -> Verdict:
+        """Writes nothing unless the verdict is `reproduced`. `manifest` learns whether the script shows it too."""
+        oracle = self.oracle
+        replay_options = replace(
+            oracle.replay_options, accuracy=expected.kind in WRONG_RESULTS, compiles=False, builds=True
+        )
+        serialized, confirming = SerializedCase.of(case, oracle.blobs), replace(replay_options, locate=True)
+        pending = judge.submit(self.fresh, serialized, confirming, oracle.timeouts, alone=True)
+        with ThreadPoolExecutor(1) as beside:
+            # Meanwhile the script is written, from what a warm worker sees.
+            ablation = beside.submit(self._backends, case, expected, replay_options)
+            warm = self._judge(serialized, expected, oracle.replay_options)
+            tried = None
+            if warm.value == "reproduced" and warm.failure:
+                tried = self._script(directory, case, warm.failure, manifest(warm, False))
+        verdict = Verdict.of(judge.observation_of(pending.result()), expected)
+        if verdict.value == "passed" and self.attempts > 1:
+            verdict = judge.judge(
+                self.fresh, serialized, expected, confirming, oracle.timeouts, self.attempts
+            )
+        if verdict.value == "reproduced" and verdict.failure:
+            # A failure that only a fresh process has still gets its script tried.
+            script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))
+            script, backends = script if works else _UNVERIFIED + script, ablation.result()
+            written = write_repro(directory, case, manifest(verdict, works), oracle.blobs).manifest
+            (directory / STANDALONE).write_text(script, encoding="utf-8")
+            misdeclared = misdeclared_operators(oracle.workers, case, oracle.blobs)
+            report = report_text(
+                case, written, replace(verdict.failure, misdeclared=misdeclared), script, backends
+            )
+            (directory / REPORT).write_text(report, encoding="utf-8", errors="backslashreplace")
+        return verdict
+
+    def _script(self, directory: Path, case: Case, failure: Failure, manifest: Manifest) -> tuple[str, bool]:
+        """The plainest script that shows the failure, and whether there is one."""
+        place = directory.with_name(f"{directory.name}.scripts")
+        place.mkdir(parents=True, exist_ok=True)
+        for digest in case.blobs:
+            self.oracle.blobs.copy(digest, place / STORAGES)
+        scripts = functools.partial(scripts_for, case, self.oracle.trace(case) or Trace(), failure, manifest)
+        trials = ScriptTrials(place / STANDALONE, self.fresh, self.oracle.workers)
+        return trials.first_that_shows(failure, scripts)
+
+    def _judge(self, serialized: SerializedCase, expected: Failure, replay_options: ReplayOptions) -> Verdict:
+        """A warm worker's verdict. What the machine spoiled is not written down, as another run would differ."""
+        oracle = self.oracle
+        for _ in range(TRIES_WHEN_BROKEN):
+            verdict = judge.judge(
+                oracle.workers, serialized, expected, replay_options, oracle.timeouts, self.attempts
+            )
+            if verdict.observation.outcome != "broken":
+                return verdict
+        raise CannotJudge(verdict.detail)
+
+    def _backends(self, case: Case, expected: Failure, replay_options: ReplayOptions) -> dict[str, str]:
+        backend = case.state.backend
+        found: dict[str, str] = {}
+        for name, serialized in self._with_simpler_backends(case):
+            verdict = self._judge(serialized, expected, replay_options)
+            # These replays do not locate a wrong result, so they cannot tell that it is another one.
+            is_wrong = verdict.failure and verdict.failure.kind == expected.kind in WRONG_RESULTS
+            found[name] = "reproduced" if is_wrong else verdict.value
+        return found | {backend["python"] if isinstance(backend, dict) else backend: "reproduced"}
+
+    def _with_simpler_backends(self, case: Case) -> Iterator[tuple[str, SerializedCase]]:
+        for name in _SIMPLER_BACKENDS:
+            simpler = replace(case, stage="dynamo").with_state(
+                backend=name, backend_context=False, mode=None, options={}, aten={}
+            )
+            yield name, SerializedCase.of(simpler, self.oracle.blobs)

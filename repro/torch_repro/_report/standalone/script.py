@@ -1,0 +1,253 @@
+"""Puts a script together. Dynamo may trace its function into another graph than the case's, so there are several
+scripts for a case, the plainest first, and the caller keeps the first that fails the same way.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch_repro._case.case import Case
+from torch_repro._case.graph import Ref, substitution
+from torch_repro._case.higher_order import operator_of
+from torch_repro._case.inputs import needs
+from torch_repro._case.printer import expression, string
+from torch_repro._case.trace import Trace
+from torch_repro._failures.failure import Failure
+from torch_repro._replay.filing import TITLES
+from torch_repro._report.standalone.checks import check_text
+from torch_repro._report.standalone.function import function_text
+from torch_repro._report.standalone.imports import imports_text
+from torch_repro._report.standalone.inputs import input_lines
+from torch_repro._report.standalone.subgraphs import Spelled, as_captured, with_public_api
+from torch_repro._store.manifest import WRONG_RESULTS, Manifest
+from torch_repro._torch.compat import spelling
+
+
+def scripts_for(
+    case: Case, trace: Trace, failure: Failure, manifest: Manifest, printed: str = ""
+) -> Iterator[str]:
+    """`printed` is the failure's traceback as a script has met it, if one has."""
+    styles = {"dynamo": ("traced", "opaque"), "aot": ("traced", "inductor"), "aoti": ("exported",)}[
+        case.stage
+    ]
+    marks = (False, True) if case.symbols else (False,)
+    texts = []
+    for public, style, exact, marked in itertools.product((True, False), styles, (False, True), marks):
+        spelled = with_public_api(case, trace, exact=exact) if public else as_captured(case)
+        texts.append(_Script(spelled, trace, failure, manifest, style, exact, marked).text(printed))
+    return iter(dict.fromkeys(texts))
+
+
+@dataclass(frozen=True)
+class _Script:
+    """style: how the function reaches the compiler.
+    exact: with the repro's own values, and every input compared.
+    marks: single dimensions are made dynamic, and not all.
+    """
+
+    spelled: Spelled
+    trace: Trace
+    failure: Failure
+    manifest: Manifest
+    style: str
+    exact: bool
+    marks: bool
+
+    @property
+    def case(self) -> Case:
+        return self.spelled.case
+
+    def text(self, printed: str) -> str:
+        case = self.case
+        check = check_text(case, self.failure, self.manifest.timeout, printed, exact=self.exact)
+        if self.manifest.attempts > 1:
+            check = f"for _ in range({self.manifest.attempts}):\n    " + check.replace("\n", "\n    ")
+            check = check.replace("sys.exit(11 if child.exitcode else 0)", "torch.compiler.reset()")
+        bodies = self.spelled.definitions
+        ending = [*self._settings(), *self._attributes(), *self._compiled()]
+        needs_dynamo = self._calls(spelling.TRACED_IN_EAGER if self.exact else spelling.NEED_DYNAMO)
+        ending += [spelling.EAGER_WITH_DYNAMO] * needs_dynamo + [check]
+        blocks = [*case.prelude, *bodies, self._function(), *self._helpers(), self._run(), "\n".join(ending)]
+        body = "\n\n\n".join(blocks)
+        title = f"{TITLES[self.failure.kind]} under torch.compile, in torch {self.manifest.toolchain.torch}."
+        return f'"""{string(title)[1:-1]}"""\n\n{imports_text(case, body)}\n\n\n{body}\n'
+
+    @property
+    def _carried(self) -> dict[str, str]:
+        """Symbols that the function reads off a tensor."""
+        tensors = [
+            (name, self.case.tensors[name]) for name in self.case.graph.params if name in self.case.tensors
+        ]
+        sizes = (
+            (dim, f"{name}.shape[{n}]") for name, tensor in tensors for n, dim in enumerate(tensor.shape)
+        )
+        return {str(dim): text for dim, text in reversed(list(sizes)) if dim in self.case.symbols}
+
+    @property
+    def _params(self) -> list[str]:
+        return [name for name in self.case.graph.params if name not in self._carried]
+
+    @property
+    def _returns_tuple(self) -> bool:
+        return len(self.case.graph.result) > 1 or self.style == "inductor"
+
+    def _function(self) -> str:
+        graph = self.spelled.graph
+        graph = graph.map(substitution({name: Ref(text) for name, text in self._carried.items()}))
+        graph = graph.map(substitution({name: Ref(f"model.{name}") for name in self.case.attributes}))
+        result = graph.result if self._returns_tuple else next(iter(graph.result), None)
+        return function_text(replace(graph, name="f", params=tuple(self._params), result=result))
+
+    def _helpers(self) -> list[str]:
+        return {"inductor": [spelling.INDUCTOR_ALONE], "exported": [self._exporter()]}.get(self.style, [])
+
+    def _exporter(self) -> str:
+        shapes = [self.case.tensors[name].shape if name in self.case.tensors else () for name in self._params]
+        auto = Ref("torch.export.Dim.AUTO")
+        dynamic = tuple({n: auto for n, dim in enumerate(s) if isinstance(dim, str)} or None for s in shapes)
+        return spelling.AHEAD_OF_TIME.format(
+            params=", ".join(self._params),
+            dynamic=f", dynamic_shapes={expression(dynamic)}" if any(dynamic) else "",
+            options=f", inductor_configs={_options(self._options)}" if self._options else "",
+        )
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        compared = (
+            self.trace.is_random and self.failure.kind == "accuracy" and self.case.state.backend == "inductor"
+        )
+        return self.case.state.options | ({"fallback_random": True} if compared else {})
+
+    def _settings(self) -> list[str]:
+        state = self.case.state
+        lines = [f"os.environ[{string(name)}] = {string(value)}" for name, value in state.env.items()]
+        lines += [f"torch.set_num_threads({state.threads})"] if state.threads else []
+        lines += [f"torch.set_default_dtype(torch.{state.default_dtype})"] * (
+            state.default_dtype != "float32"
+        )
+        lines += [spelling.flag_statement(name, expression(value)) for name, value in state.flags.items()]
+        settings = state.settings | ({"dynamo.compiled_autograd": True} if state.compiled_autograd else {})
+        if self.style == "inductor":
+            settings |= {f"inductor.{name}": value for name, value in self._options.items()}
+        if self.exact and any(node.op in spelling.DATA_DEPENDENT_OPS for node in self.case.graph.nodes):
+            settings |= spelling.DATA_DEPENDENT_SIZES
+        lines += [f"{spelling.setting_path(name)} = {_value(value)}" for name, value in settings.items()]
+        return lines + [spelling.stand_in_group(size) for size in list(state.process_groups.values())[:1]]
+
+    def _needed_by(self, names: list[str]) -> list[str]:
+        wanted = set(names)
+        for name in reversed(self.case.inputs):
+            wanted.update(needs(self.case.inputs[name]) if name in wanted else ())
+        return [name for name in self.case.inputs if name in wanted]
+
+    def _attributes(self) -> list[str]:
+        if not (held := self.case.attributes):
+            return []
+        lines = ["torch.manual_seed(1)", *input_lines(self.case, self._needed_by(held), exact=self.exact)]
+        return [
+            *lines,
+            "model = torch.nn.Module()",
+            f"{', '.join(f'model.{n}' for n in held)} = {', '.join(held)}",
+        ]
+
+    def _compiled(self) -> list[str]:
+        if self.style == "exported":
+            return [spelling.UNLESS_DISABLED]
+        state = self.case.state
+        keywords = {
+            "backend": "inductor_alone"
+            if self.style == "inductor"
+            else state.backend != "inductor" and _value(state.backend),
+            "mode": state.mode and string(state.mode),
+            "options": self.style != "inductor" and self._options and _options(self._options),
+            "dynamic": bool(self.case.symbols) and not self.marks,
+            "fullgraph": state.fullgraph,
+        }
+        arguments = "".join(f", {name}={value}" for name, value in keywords.items() if value)
+        if self.style == "traced":
+            return [f"compiled = torch.compile(f{arguments})"]
+        params = ", ".join(self._params)
+        return [
+            "torch.compiler.allow_in_graph(f)",
+            f"compiled = torch.compile(lambda {params}: f({params}){arguments})",
+        ]
+
+    def _run(self) -> str:
+        case, state = self.case, self.case.state
+        lines = list(input_lines(case, self._needed_by(self._params), exact=self.exact))
+        if self.trace.is_random or state.backward or any("torch.rand" in line for line in lines):
+            lines.insert(len(lines) if self.exact else 0, "torch.manual_seed(0)")
+        if self.marks:
+            dynamic = [
+                (n, d)
+                for n in self._params
+                if n in case.tensors
+                for d, dim in enumerate(case.tensors[n].shape)
+                if isinstance(dim, str)
+            ]
+            lines += [spelling.mark_dynamic(name, dimension) for name, dimension in dynamic]
+        modes = [f'torch.autocast("{device}", torch.{dtype})' for device, dtype in state.autocast.items()]
+        modes += {"enabled": [], "no_grad": ["torch.no_grad()"], "inference": ["torch.inference_mode()"]}[
+            state.grad_mode
+        ]
+        modes += [f"{_value(state.backend)}.backend_ctx_ctor()"] * state.backend_context
+        call, (changed, gradients) = f"function({', '.join(self._params)})", self._watched()
+        opening = f"with {', '.join(modes)}:\n        " if modes else ""
+        if not (changed or state.backward):
+            lines.append(f"{opening}return {call}")
+        elif changed and state.backward and self._calls(spelling.CHECKPOINTS):
+            forward = ", ".join(["*result" if self._returns_tuple else "result", *changed])
+            lines += [
+                f"{opening}result = {call}",
+                "# Eager repeats a checkpoint's writes, such as batch norm's, when it recomputes.",
+                f"forward = [torch.as_tensor(value).clone() for value in ({forward})]",
+                *self._backward(),
+                f"return {', '.join(['forward', *gradients])}",
+            ]
+        else:
+            lines += [
+                f"{opening}result = {call}",
+                *self._backward(),
+                f"return {', '.join(['result', *changed, *gradients])}",
+            ]
+        sizes = "".join(f", {name}={symbol.value}" for name, symbol in case.symbols.items())
+        hints = ", ".join(f"{name}={s.hint}" for name, s in case.symbols.items() if s.hint is not None)
+        if hints:
+            sizes += ", first=False"
+            lines.insert(
+                0, f"if not first:\n        run(function, {hints}, first=True)  # compiles for other sizes"
+            )
+        return "\n    ".join([f"def run(function{sizes}):", *lines])
+
+    def _calls(self, operators: tuple[str, ...]) -> bool:
+        nodes = (node for function in self.case.functions for node in function.nodes)
+        return any(operator_of(node) in operators for node in nodes)
+
+    def _watched(self) -> tuple[list[str], list[str]]:
+        """What is compared beside the result: the inputs that may be written to, and the gradients."""
+        if self.failure.kind not in WRONG_RESULTS:
+            return [], []
+        tensors = {name: self.case.tensors[name] for name in self._params if name in self.case.tensors}
+        written = {memory for memories in self.trace.writes.values() for memory in memories}
+        changed = [name for name in tensors if self.exact or self.trace.memories(name) & written]
+        leaves = [name for name, tensor in tensors.items() if tensor.requires_grad and tensor.leaf]
+        return changed, [f"{name}.grad" for name in leaves if self.case.state.backward]
+
+    def _backward(self) -> list[str]:
+        if not self.case.state.backward:
+            return []
+        if not self._returns_tuple:
+            return ["result.backward(torch.randn_like(result))"]
+        return [
+            "roots = [output for output in result if output.requires_grad]",
+            "torch.autograd.backward(roots, [torch.randn_like(root) for root in roots])",
+        ]
+
+
+def _value(value: Any) -> str:
+    return str(value["python"]) if isinstance(value, dict) and set(value) == {"python"} else expression(value)
+
+
+def _options(options: dict[str, Any]) -> str:
+    return "{" + ", ".join(f"{string(name)}: {_value(value)}" for name, value in options.items()) + "}"

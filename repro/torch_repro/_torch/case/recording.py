@@ -1,0 +1,155 @@
+"""A graph as the compiler received it, ready to become a case with the inputs of any call."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from torch_repro._case.case import Case
+from torch_repro._case.edit import Namer, global_names, renamed
+from torch_repro._case.inputs import Dim, Input, Size, Symbol, Tensor, dense_strides, evaluate, symbols_in
+from torch_repro._store.blobs import Blobs
+from torch_repro._store.manifest import RECORDED_VARIABLES, Stage, State
+from torch_repro._torch.case.from_fx import Converter
+from torch_repro._torch.case.object_names import ObjectNames
+from torch_repro._torch.case.save import save_storage, save_values
+from torch_repro._torch.compat import settings, symbols, tensors
+from torch_repro._torch.compat.backends import Backend
+
+
+class Recording:
+    """Raises UnsavableError for a graph, backend or setting that cannot be written down."""
+
+    def __init__(
+        self, module: Any, examples: Sequence[Any], stage: Stage, backend: Backend, **state: Any
+    ) -> None:
+        self.references = ObjectNames()
+        placeholders = module.graph.find_nodes(op="placeholder")
+        fakes = [_traced(node, example) for node, example in zip(placeholders, examples, strict=True)]
+        self._facts, self._guards = symbols.facts_of([size for fake in fakes for size in _sizes(fake)])
+        self._dims = [[symbols.size_expression(size) for size in _sizes(fake)] for fake in fakes]
+        carriers = {
+            dims[0]: node
+            for node, fake, dims in reversed(list(zip(placeholders, fakes, self._dims, strict=True)))
+            if isinstance(fake, torch.SymInt) and dims[0] in self._facts
+        }
+        converter = Converter(self.references, list(self._facts))
+        graph = converter.function(module, "graph", {node: str(name) for name, node in carriers.items()})
+        graph = replace(
+            graph, result=tuple(graph.result) if isinstance(graph.result, list | tuple) else (graph.result,)
+        )
+        self._attributes = converter.attributes
+        self._carriers = {
+            str(dim): (argument, position)
+            for argument, dims in reversed(list(enumerate(self._dims)))
+            for position, dim in enumerate(dims)
+            if dim in self._facts
+        }
+        self.stage, self.has_outputs = stage, bool(graph.result)
+        self._case = Case(graph, {}, converter.subgraphs, stage=stage, state=self._state(backend, state))
+
+    def _state(self, backend: Backend, state: dict[str, Any]) -> State:
+        encode = self.references.setting
+        devices = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
+        return State(
+            backend=encode(backend.backend),
+            backend_context=backend.context,
+            mode=backend.mode,
+            options={name: encode(value) for name, value in backend.options.items()},
+            dynamic=backend.dynamic,
+            grad_mode="enabled" if torch.is_grad_enabled() else "no_grad",
+            autocast={device: _dtype_name(torch.get_autocast_dtype(device)) for device in devices},
+            default_dtype=_dtype_name(torch.get_default_dtype()),
+            threads=torch.get_num_threads(),
+            flags=settings.changed_flags(),
+            settings={name: encode(value) for name, value in settings.changed_settings().items()},
+            env={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
+            **state,
+        )
+
+    def shape_key(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        """What tells the calls of a dynamic graph apart."""
+        return tuple(self._bind(arguments).values())
+
+    def _bind(self, arguments: Sequence[Any]) -> dict[str, int]:
+        bound = {}
+        for name, (argument, position) in self._carriers.items():
+            sizes = _sizes(arguments[argument])
+            if position < len(sizes) and isinstance(sizes[position], int):
+                bound[name] = sizes[position]
+        return bound
+
+    def case(self, arguments: Sequence[Any], blobs: Blobs) -> Case:
+        bound = self._bind(arguments)
+        inputs: dict[str, Input] = {}
+        for name, facts in self._facts.items():
+            value = bound.get(name, 2 if facts.hint is None else facts.hint)
+            hint = None if facts.hint == value else facts.hint
+            inputs[name] = Symbol(value, hint, facts.low, facts.high, facts.hint is None or None)
+        sizes = {name: symbol.value for name, symbol in inputs.items() if isinstance(symbol, Symbol)}
+        params = self._case.graph.params
+        values = {name: value for name, value in zip(params, arguments, strict=True) if name not in sizes}
+        namer = Namer.beside(replace(self._case, inputs=inputs | dict.fromkeys(self._attributes, Symbol(0))))
+        inputs |= save_values(self._attributes | values, blobs, namer, self.references)
+        for name, dims in zip(params, self._dims, strict=True):
+            if name not in sizes and any(isinstance(dim, str) for dim in dims):
+                inputs[name] = _made_symbolic(inputs[name], dims, sizes)
+        code = self.references.code
+        guards = tuple(guard for guard in self._guards if set(symbols_in(guard)) <= set(sizes))
+        case = replace(self._case, inputs=inputs, guards=guards, imports=code.imports, prelude=code.prelude)
+        case = case.with_state(
+            process_groups=self.references.process_groups, random_state=_random_state(blobs)
+        )
+        # Dynamo leaves inference mode while it compiles, so only a call shows it.
+        if torch.is_inference_mode_enabled() and not torch.is_grad_enabled():
+            case = case.with_state(grad_mode="inference")
+        return renamed(
+            case, {name: namer(name) for name in global_names(case) if name not in ("graph", "inputs")}
+        )
+
+
+def _traced(node: torch.fx.Node, example: Any) -> Any:
+    symbolic = isinstance(example, torch.SymInt) or (
+        isinstance(example, torch.Tensor) and tensors.is_fake(example)
+    )
+    return example if symbolic else symbols.example_of(node)
+
+
+def _sizes(value: Any) -> list[Any]:
+    """In the order of `Tensor.dims`."""
+    if isinstance(value, torch.Tensor):
+        plain = value.layout == torch.strided and not value.is_nested
+        return [*value.shape, *value.stride(), value.storage_offset()] if plain else []
+    return [value] if isinstance(value, int | torch.SymInt) else []
+
+
+def _made_symbolic(declared: Input, dims: list[Dim], sizes: dict[str, int]) -> Input:
+    if not isinstance(declared, Tensor):
+        return Size(str(dims[0])) if len(dims) == 1 else declared
+    rank = len(declared.shape)
+    real = [
+        *declared.shape,
+        *(declared.stride or dense_strides([int(n) for n in declared.shape])),
+        declared.offset,
+    ]
+    if len(dims) != len(real):
+        return declared
+    # The graph may have changed the traced tensor's shape in place, so each expression is checked.
+    merged = [dim if evaluate(dim, sizes) == size else size for dim, size in zip(dims, real, strict=True)]
+    stride = declared.stride and tuple(merged[rank:-1])
+    return replace(declared, shape=tuple(merged[:rank]), stride=stride, offset=merged[-1])
+
+
+def _random_state(blobs: Blobs) -> dict[str, str]:
+    states = {"cpu": torch.get_rng_state()}
+    if torch.cuda.is_initialized():
+        states["cuda"] = torch.cuda.get_rng_state()
+    return {
+        device: save_storage(state.untyped_storage(), blobs).pieces[0] for device, state in states.items()
+    }
+
+
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

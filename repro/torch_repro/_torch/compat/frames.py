@@ -1,0 +1,130 @@
+"""Watches Dynamo compile frames, and the program call compiled functions."""
+
+import contextlib
+import inspect
+import re
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch._dynamo import convert_frame, eval_frame, exc, symbolic_convert
+from torch._dynamo.output_graph import OutputGraph
+
+from torch_repro._torch.compat import backends, errors, hooks
+from torch_repro._torch.compat.patch import patched
+
+Stack = list[traceback.FrameSummary]
+
+
+@dataclass
+class Frame:
+    """One attempt to compile a function, or what is left of it after a graph break.
+
+    graph: what the backend was given, if there was anything to compile.
+    breaks: each message, with the frames that were being traced.
+    failed_guards: why no earlier compilation would do. None if this is the first.
+    """
+
+    id: str
+    code: Any
+    graph: Any = None
+    guards: list[str] = field(default_factory=list)
+    breaks: list[tuple[str, Stack]] = field(default_factory=list)
+    failed_guards: list[str] | None = None
+    seconds: float = 0.0
+
+
+class _Current(threading.local):
+    frame: Frame | None = None
+
+
+@contextlib.contextmanager
+def watching_frames(
+    describe: Callable[[Any], Any], finished: Callable[[Frame], None], backward: Callable[[str, float], None]
+) -> Iterator[None]:
+    """`describe` reads a graph before the backend changes it. `backward` gets a frame's id and more seconds."""
+    current = _Current()
+
+    def compile_frame(original: Any, *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        backend = backends.identify(given["compiler_fn"])
+        runs_operator = backend.backend == "eager" and "_higher_order_ops" in given["code"].co_filename
+        internal = runs_operator or hooks.is_internal(backend)
+        frame, outer, started = (
+            Frame(str(given["compile_id"]), given["code"]),
+            current.frame,
+            time.monotonic(),
+        )
+        # To trace a higher-order operator, torch may compile its body.
+        current.frame = None if internal or outer else frame
+        try:
+            result = original(*args, **kwargs)
+            frame.guards = _guards(result.guarded_code.guard_manager.root) if result.guarded_code else []
+            return result
+        except exc.Unsupported as error:
+            if not getattr(error, "logged", False):
+                frame.breaks.append((str(error), errors.traced_stack(error)))
+            raise
+        finally:
+            frame.seconds, current.frame = time.monotonic() - started, outer
+            if not (internal or outer):
+                finished(frame)
+
+    def call_backend(original: Any, output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        if current.frame:
+            current.frame.graph = describe(module)
+        return original(output, module, *args, **kwargs)
+
+    def log_break(original: Any, *args: Any, **kwargs: Any) -> Any:
+        error = inspect.signature(original).bind(*args, **kwargs).arguments["exc"]
+        if current.frame and not error.logged:
+            current.frame.breaks.append((str(error), errors.traced_stack(error)))
+        return original(*args, **kwargs)
+
+    def reasons(original: Any, *args: Any, **kwargs: Any) -> Any:
+        found = original(*args, **kwargs)
+        if current.frame:
+            current.frame.failed_guards = list(found)
+        return found
+
+    def aten_graph(module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]) -> tuple[Any, None]:
+        started, compiled = time.monotonic(), compile()
+        if keywords.get("is_backward") and not current.frame:
+            backward(str(hooks.compilation_id()), time.monotonic() - started)
+        return compiled, None
+
+    wrappers: list[tuple[Any, str, Any]] = [
+        (convert_frame, "_compile", compile_frame),
+        (convert_frame, "get_and_maybe_log_recompilation_reasons", reasons),
+        (OutputGraph, "_call_user_compiler", call_backend),
+        (symbolic_convert.InstructionTranslatorBase, "log_graph_break", log_break),
+    ]
+    with hooks.wrapping() as wrap, hooks.watching_aten(aten_graph):
+        for wrapper in wrappers:
+            wrap(*wrapper)
+        yield
+
+
+def _guards(manager: Any) -> list[str]:
+    """Less the comment that quotes the source."""
+    leaves = [*manager.get_leaf_guards(), *getattr(manager, "get_epilogue_lambda_guards", list)()]
+    parts = [re.split(r"\s+# ", part)[0].strip() for leaf in leaves for part in leaf.verbose_code_parts()]
+    pairs: Any = getattr(manager, "get_key_value_managers", dict)().values()
+    children = [*manager.get_child_managers(), *(child for pair in pairs for child in pair if child)]
+    return list(dict.fromkeys([*parts, *(part for child in children for part in _guards(child))]))
+
+
+def watching_calls(called: Callable[[int], None]) -> contextlib.AbstractContextManager[None]:
+    """Reports each call of a result of `torch.compile` by its identity, however many graphs it has become."""
+    original = eval_frame._callback_from_stance
+
+    def entering(callback: Any) -> Any:
+        if isinstance(callback, convert_frame.CatchErrorsWrapper):
+            called(id(callback))
+        return original(callback)
+
+    eval_frame.skip_code(entering.__code__)
+    return patched(eval_frame, "_callback_from_stance", entering)

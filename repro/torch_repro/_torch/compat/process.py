@@ -1,0 +1,130 @@
+"""Makes a process ready to compile, and tells what it runs on."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import subprocess
+import sys
+import threading
+import uuid
+from typing import Any
+
+import torch
+
+from torch_repro._store.manifest import Hardware, Toolchain
+from torch_repro._torch.compat.patch import patched
+
+_STARTING_THREADS = torch.get_num_threads()
+
+
+def toolchain() -> Toolchain:
+    cudnn = torch.backends.cudnn.version() if torch.cuda.is_initialized() else None
+    try:
+        triton = importlib.metadata.version("triton")
+    except importlib.metadata.PackageNotFoundError:
+        triton = ""
+    python = ".".join(platform.python_version_tuple()[:2])
+    return Toolchain(str(torch.__version__), python, torch.version.cuda or "", str(cudnn or ""), triton)
+
+
+def hardware(device: str) -> Hardware:
+    isa = torch.backends.cpu.get_cpu_capability().lower()
+    if not device.startswith("cuda"):
+        return Hardware(device.partition(":")[0], isa)
+    major, minor = torch.cuda.get_device_capability(device)
+    return Hardware("cuda", isa, torch.cuda.get_device_name(device), f"{major}.{minor}")
+
+
+def import_compiler() -> None:
+    import torch._inductor.compile_fx  # noqa: F401
+
+    # FX's interpreter makes a progress bar, whose lock all forks would share: one that is killed would keep it.
+    if bars := sys.modules.get("tqdm"):
+        bars.tqdm.set_lock(threading.RLock())
+        bars.tqdm.monitor_interval = 0
+
+
+def probe_compiler() -> None:
+    """Inductor's own check of the vector instructions that it can use. It builds a program for each."""
+    from torch._inductor import cpu_vec_isa
+
+    cpu_vec_isa.valid_vec_isa_list()
+
+
+def _accepts_flags(isa: Any, code: str) -> bool:
+    from torch._inductor.cpp_builder import get_cpp_compiler
+
+    command = [get_cpp_compiler(), *isa.build_arch_flags().split(), "-E", "-x", "c++", os.devnull]
+    return not subprocess.run(command, capture_output=True).returncode
+
+
+def warm_up(*, build: bool) -> None:
+    """Does the work that every first compilation repeats: imports, pattern tables and, with `build`, headers.
+
+    It runs no kernel, since a forked child hangs if its parent has run an OpenMP region.
+    """
+    from torch._inductor import cpu_vec_isa
+    from torch._inductor.compile_fx import compile_fx
+
+    from torch_repro._torch.compat import backends, settings
+
+    torch.set_num_threads(1)
+    backends.look_up("inductor")
+    if platform.machine() == "x86_64":
+        # The processor has said what it can do, so it is enough that the compiler knows the flags.
+        with patched(cpu_vec_isa.VecISA, "check_build", _accepts_flags):
+            probe_compiler()
+
+    def sample(x: torch.Tensor) -> tuple[torch.Tensor]:
+        return (x + 1,)
+
+    with (
+        contextlib.suppress(backends.StoppedBeforeBuild),
+        backends.stopping_after_headers() if build else backends.stopping_before_build(),
+        settings.settings(settings.NO_GRAPH_CACHES),
+        torch.no_grad(),
+    ):
+        compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2)])
+
+
+def build_a_new_kernel() -> None:
+    """Raises if the toolchain cannot build and load a kernel that no cache has."""
+    from torch._inductor.compile_fx import compile_fx
+
+    from torch_repro._torch.compat import settings
+
+    novelty = float(uuid.uuid4().int % 10**12)
+
+    def sample(x: torch.Tensor) -> tuple[torch.Tensor]:
+        return (x + novelty,)
+
+    with settings.settings(settings.NO_GRAPH_CACHES), torch.no_grad():
+        compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2)])
+
+
+def lost_vector_instructions() -> bool:
+    """When the C++ compiler fails in Inductor's probe, Inductor goes on without them, and says nothing."""
+    from torch._inductor import cpu_vec_isa
+
+    probed = cpu_vec_isa.valid_vec_isa_list.cache_info().currsize
+    expected = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return bool(probed and expected and not cpu_vec_isa.valid_vec_isa_list())
+
+
+def as_newly_started(*, compiling: bool) -> None:
+    """Undoes what makes a worker differ from `python script.py`, or from that with compiling switched off."""
+    torch.set_num_threads(_STARTING_THREADS)
+    if not compiling:
+        os.environ["TORCH_COMPILE_DISABLE"] = "1"
+        torch._dynamo.config.disable = True
+
+
+def reset_compiler() -> None:
+    torch._dynamo.reset()
+
+
+def synchronize() -> None:
+    """So that a fault on the device lands on the graph that caused it."""
+    if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.synchronize()

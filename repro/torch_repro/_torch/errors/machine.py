@@ -1,0 +1,70 @@
+"""Tells the faults of the machine and its toolchain from those of the compiler. They are neither a bug nor a pass."""
+
+import contextlib
+import errno
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+
+import torch
+
+from torch_repro._errors import CannotJudge
+from torch_repro._failures import messages
+from torch_repro._torch.compat import errors
+
+_EXHAUSTED = (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.EAGAIN)
+_UNUSABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGXCPU, signal.SIGXFSZ)
+
+# How the system, the allocator and GCC's driver say so in the text of another error.
+_SIGNS = re.compile(
+    "|".join(
+        [
+            *(rf"\b{os.strerror(number)}\b" for number in (*_EXHAUSTED, *_UNUSABLE)),
+            r"can't allocate memory|std::bad_alloc|memory exhausted|out of memory allocating|can't start new thread",
+            r"(Killed|Terminated|Interrupt|Hangup|limit exceeded)( signal terminated| \(program)",
+        ]
+    )
+)
+_UNLOADABLE = re.compile(
+    r"(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found|file too short|invalid ELF|failed to map segment"
+)
+# What a C++ compiler or linker that works says of code that is wrong.
+_DIAGNOSTIC = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
+
+
+def machine_fault(error: BaseException) -> str | None:
+    """A sentence that says what is wrong with the machine, if that is what `error` comes from."""
+    return next(filter(None, map(_fault, errors.causes(error))), None)
+
+
+def _fault(error: BaseException) -> str | None:
+    if isinstance(error, CannotJudge):
+        return str(error)
+    if errors.lacks_compiler(error):
+        return "Inductor finds no C++ compiler: install g++, or name one in CXX."
+    output = errors.compiler_output(error)
+    text = str(error) if output is None else output
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return f"The machine ran out of memory: {messages.error_line(error)}"
+    if sign := _SIGNS.search(text):
+        line = next(line for line in text.splitlines() if sign[0] in line)
+        return f"The machine ran out of memory or disk, or refused access: {messages.first_line(line)}"
+    if isinstance(error, ImportError | OSError) and _UNLOADABLE.search(text):
+        return f"The toolchain or Inductor's cache is broken: {messages.error_line(error)}"
+    killed = isinstance(error, subprocess.CalledProcessError) and abs(error.returncode) % 128 in _KILLS
+    if killed or (output is not None and not _DIAGNOSTIC.search(output)):
+        return "The C++ compiler was killed, or failed without a word about the code."
+    return None
+
+
+@contextlib.contextmanager
+def tolerating_errors() -> Iterator[None]:
+    """For a step that may fail, and is then done without. A fault of the machine must not pass for that."""
+    try:
+        yield
+    except Exception as error:
+        if fault := machine_fault(error):
+            raise CannotJudge(fault) from None

@@ -1,0 +1,72 @@
+"""An exception to a failure. A program and its replay both use this."""
+
+import os
+import re
+import sysconfig
+import traceback
+from collections.abc import Sequence
+from types import FrameType
+
+import torch
+
+from torch_repro._failures import messages
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.phases import COMPILE
+from torch_repro._location import PACKAGE
+from torch_repro._store.manifest import Signature
+from torch_repro._torch.compat import errors, evidence
+
+_SITE = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
+_TORCH = _SITE + "torch" + os.sep
+_OURS = PACKAGE + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_FRAMES = 3
+_SHOWN_FRAMES = 6
+
+
+def failure_of(error: BaseException, phase: str, kernels: Sequence[evidence.Kernel] = ()) -> Failure:
+    phase = COMPILE if errors.came_from_compiling(error) else phase
+    cause = errors.chain(error)[-1]
+    message = _message(cause)
+    frames = [name for frame in errors.frames(cause) if (name := _frame_name(frame))]
+    signature = Signature(phase, type(cause).__name__, messages.gist(message), tuple(frames[::-1][:_FRAMES]))
+    if phase == COMPILE:
+        suspects = tuple(evidence.suspects(error, list(kernels)))
+    else:
+        stack = "".join(traceback.format_tb(cause.__traceback__))
+        suspects = messages.running_kernel(stack, {kernel.name: kernel.nodes for kernel in kernels})
+    summary = f"{signature.type}: {messages.first_line(message)}".removesuffix(": ")
+    kind = "compile_error" if phase == COMPILE else "runtime_error"
+    return Failure(kind, signature, summary, _detail(cause, summary), (suspects,) if suspects else ())  # type: ignore[arg-type]
+
+
+def is_users(file: str) -> bool:
+    standard = file.startswith(_STDLIB) and "-packages" not in file
+    return not (standard or file.startswith(("<", _TORCH, _OURS)) or re.search(r"/[a-z0-9]{52}\.", file))
+
+
+def _message(cause: BaseException) -> str:
+    if (output := errors.compiler_output(cause)) is None:
+        return str(cause)
+    found = re.search(r"error: (.*?)(; did you mean.*)?$", output, re.MULTILINE)
+    return re.sub("[\u2018\u2019]", "'", found[1]) if found else output
+
+
+def _frame_name(frame: FrameType) -> str | None:
+    file, function = frame.f_code.co_filename, frame.f_code.co_name
+    if file.startswith(_TORCH):
+        relative = file.removeprefix(_SITE)
+        return None if errors.is_plumbing(relative) else f"{relative}:{function}"
+    # The user's code may be copied into repro.py, so its file says nothing.
+    return function if is_users(file) else None
+
+
+def _detail(cause: BaseException, summary: str) -> str:
+    stack = [
+        entry for entry in traceback.extract_tb(cause.__traceback__) if entry.filename.startswith(_TORCH)
+    ]
+    lines = [
+        f'  File "{entry.filename.removeprefix(_SITE)}", line {entry.lineno}, in {entry.name}\n    {entry.line}'
+        for entry in stack[-_SHOWN_FRAMES:]
+    ]
+    return "\n".join([*lines, summary])

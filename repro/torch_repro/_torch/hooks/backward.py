@@ -1,0 +1,122 @@
+"""Follows calls into the program's backward passes, without a hook that autograd or Dynamo could notice."""
+
+import collections
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from torch_repro._capture import events
+from torch_repro._failures.phases import RUN
+from torch_repro._torch.compat import errors, hooks, process, tensors
+from torch_repro._torch.hooks.connection import Connection
+from torch_repro._torch.hooks.graphs import Call
+
+_KEY = "torch_repro_calls"
+
+
+class _Tag:
+    """Lives as long as the autograd graph of a call's outputs."""
+
+    def __init__(self, call: Call, abandoned: "collections.deque[Call]") -> None:
+        self.call, self._abandoned = call, abandoned
+
+    def __del__(self) -> None:
+        self.call.arguments = ()
+        if self.call.saved:
+            self._abandoned.append(self.call)
+
+
+class BackwardWatch:
+    def __init__(self) -> None:
+        self._abandoned: collections.deque[Call] = collections.deque()
+        self._waiting: set[Call] = set()
+        self._latest: dict[int, Call] = {}
+        self._last: Call | None = None
+
+    def follow(self, call: Call, outputs: Any) -> bool:
+        """False if no backward pass can reach the call."""
+        flat = outputs if isinstance(outputs, tuple | list) else (outputs,)
+        nodes = {node for output in (*flat, *_changed(call)) if (node := getattr(output, "grad_fn", None))}
+        if not nodes:
+            return False
+        tag = _Tag(call, self._abandoned)
+        for node in nodes:
+            node.metadata.setdefault(_KEY, []).append(tag)
+        if call.saved:
+            self._waiting.add(call)
+        self._remember(call)
+        return True
+
+    def _remember(self, call: Call) -> None:
+        """A program may keep its losses, and must not keep each step's inputs with them."""
+        self._last = call
+        if earlier := self._latest.get(call.id.graph):
+            earlier.arguments = ()
+        self._latest[call.id.graph] = call
+
+    def finish_abandoned(self) -> None:
+        while self._abandoned:
+            self._finish(self._abandoned.popleft())
+
+    def run(self, roots: Any, backward: Callable[[], Any], connection: Connection) -> Any:
+        if not (last := self._last):
+            return backward()
+        reached = [call for call, _ in _calls_behind(roots) if call.saved] if self._waiting else []
+        for call in reached:
+            _differentiating(call)
+        slot = connection.slot()
+        outer = events.SLOT.unpack(slot)
+        events.SLOT.pack_into(slot, 0, *last.id, events.BACKWARD)
+        try:
+            result = backward()
+            process.synchronize()
+        except Exception as error:
+            for call in _blamed(roots, error):
+                call.fail(error, RUN, differentiated=lambda call=call: _differentiating(call))  # type: ignore[misc]
+                self._waiting.discard(call)
+            raise
+        finally:
+            events.SLOT.pack_into(slot, 0, *outer)
+        for call in reached:
+            self._finish(call)
+        return result
+
+    def _finish(self, call: Call) -> None:
+        self._waiting.discard(call)
+        call.finish()
+
+
+def _changed(call: Call) -> list[Any]:
+    """A graph with no outputs may still give its inputs a history."""
+    return [] if call.graph.recording.has_outputs else list(call.arguments)
+
+
+def _differentiating(call: Call) -> None:
+    if call.graph.connection.options.backward:
+        call.graph.connection.send(events.Differentiating(call.id, hooks.compiled_autograd_is_on()))
+
+
+def _calls_behind(roots: Any) -> list[tuple[Call, Any]]:
+    found: dict[Call, Any] = {}
+    pending = [
+        getattr(root, "grad_fn", None) or getattr(root, "node", None) for root in tensors.flatten(roots)
+    ]
+    seen = set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            for tag in node.metadata.get(_KEY, ()):
+                found.setdefault(tag.call, node)
+            pending += [following for following, _ in node.next_functions]
+    return list(found.items())
+
+
+def _blamed(roots: Any, error: Exception) -> list[Call]:
+    """The call whose backward graph raised. Compiled autograd makes one graph of them all."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    contexts = [frame.f_locals.get("ctx") for frame in frames]
+    calls = _calls_behind(roots)
+    raising = [call for call, node in calls if any(node is context for context in contexts)]
+    compiled = hooks.compiled_autograd_is_on() or errors.came_from_compiling(error)
+    candidates = raising or [call for call, _ in calls if compiled]
+    return [call for call in candidates if call.saved or call.arguments]

@@ -1,0 +1,253 @@
+"""Says whether a result is wrong, by a rule that has no scale. docs/accuracy.md gives the reasons."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from torch_repro._torch.compat import tensors
+from torch_repro._torch.worker.effects import Effect, Effects
+
+# How many times eager's own error the compiler may make.
+_ERROR_FACTOR = 4
+_WITNESS_FACTOR = 2
+# The error of a few elements is a poor sample, and one element is further out than the mean.
+_FEW_ELEMENTS, _FEW_FACTOR = 64, 4
+_PEAK_FACTOR = 4
+# A result that is all rounding error, such as the gradient of a bias before a normalization.
+_CANCELLED_FACTOR = 64
+_SLACK_ULPS, _NARROW_SLACK_ULPS = 64, 2
+_PIECE = 1 << 20
+
+
+class ReferenceResults(Protocol):
+    eager: Effects
+
+    @property
+    def exact(self) -> Effects: ...
+    @property
+    def perturbed_runs(self) -> Sequence[Mapping[Effect, Any]]: ...
+    @property
+    def undefined_value_runs(self) -> list[Effects]: ...
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`gap` is the largest finite difference, and `relative` the error's RMS over the result's."""
+
+    text: str
+    gap: float = 0.0
+    relative: float = math.inf
+
+
+def wrong_effects(
+    compiled: Effects, evidence: ReferenceResults, *, strict: bool = False, whole: bool = True
+) -> dict[Effect, Difference]:
+    """`whole` says that `compiled` should have every effect that eager has."""
+    found = {}
+    for key, value in compiled.items():
+        if key not in evidence.eager:
+            found[key] = Difference("is not returned by eager")
+        elif difference := _judge(key, value, evidence, strict):
+            found[key] = difference
+    if whole:
+        found |= {key: Difference("is missing") for key in evidence.eager if key not in compiled}
+    return found
+
+
+def _judge(key: Effect, value: Any, evidence: ReferenceResults, strict: bool) -> Difference | None:
+    eager = evidence.eager[key]
+    if identical(value, eager):
+        return None
+    if len(evidence.undefined_value_runs) == 2 and all(key in run for run in evidence.undefined_value_runs):
+        eager, other = (run[key] for run in evidence.undefined_value_runs)
+        value = _where_defined(value, eager, other)
+
+    def perturbed_runs() -> Iterable[Any]:
+        return (run[key] for run in evidence.perturbed_runs if key in run)
+
+    def scale() -> float:
+        others = (_plain(item) for item in tensors.tensors_in(list(evidence.eager.values())))
+        return max(
+            (_rms(item.double().nan_to_num(0, 0, 0)) for item in others if item.is_floating_point()),
+            default=0.0,
+        )
+
+    return compare(value, eager, lambda: evidence.exact.get(key), perturbed_runs, scale, strict=strict)
+
+
+def identical(one: Any, other: Any) -> bool:
+    if not (isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor)):
+        return type(one) is type(other) and (one == other or (one != one and other != other))
+    if (one.shape, one.dtype, one.device) != (other.shape, other.dtype, other.device):
+        return False
+    one, other = _plain(one), _plain(other)
+    return one.shape == other.shape and (torch.equal(one, other) or bool(_equal(one, other).all()))
+
+
+def compare(
+    value: Any,
+    eager: Any,
+    exact: Callable[[], Any] = lambda: None,
+    perturbed_runs: Callable[[], Iterable[Any]] = list,
+    scale: Callable[[], float] = float,
+    *,
+    strict: bool = False,
+) -> Difference | None:
+    """`exact` gives the float64 result or None, and `scale` the size of the graph's other values."""
+    if identical(value, eager):
+        return None
+    if type(value) is float and type(eager) is float:
+        value, eager = torch.tensor(value), torch.tensor(eager)
+    if not (isinstance(value, torch.Tensor) and isinstance(eager, torch.Tensor)):
+        unequal = type(value) is not type(eager) or isinstance(value, int | str)
+        return Difference(f"is {_brief(value)}, and {_brief(eager)} in eager") if unequal else None
+    for facet in ("shape", "dtype", "device"):
+        if getattr(value, facet) != getattr(eager, facet):
+            return Difference(f"has {facet} {getattr(value, facet)}, and {getattr(eager, facet)} in eager")
+    eps = torch.finfo(eager.dtype).eps if eager.is_floating_point() or eager.is_complex() else None
+    got, want = _plain(value), _plain(eager)
+    if got.shape != want.shape:
+        return Difference("is laid out differently inside its subclass")
+
+    def alike(others: Iterable[Any]) -> Iterable[torch.Tensor]:
+        plain = (_plain(other) for other in others if isinstance(other, torch.Tensor))
+        return (other for other in plain if other.shape == want.shape)
+
+    if eps is None:
+        return _compare_integers(
+            got, want, list if strict else lambda: alike(itertools.chain([exact()], perturbed_runs()))
+        )
+    return _compare_floats(
+        got, want, next(iter(alike([exact()])), want), eps, lambda: alike(perturbed_runs()), scale
+    )
+
+
+def _compare_integers(
+    got: torch.Tensor, want: torch.Tensor, others: Callable[[], Iterable[torch.Tensor]]
+) -> Difference | None:
+    wrong = got != want
+    # An element that rounding can flip, at a threshold or in a tie, may be either.
+    for other in others():
+        wrong &= other == want
+    if not wrong.any():
+        return None
+    gap = (got.double() - want.double()).abs()
+    worst = gap.where(wrong, -1).argmax()
+    text = f"differs in {int(wrong.sum()):,} of {wrong.numel():,} elements{_example(got, want, worst)}"
+    return Difference(text, float(gap.max()), _rms(gap) / (_rms(want.double()) or 1))
+
+
+def _compare_floats(
+    got: torch.Tensor,
+    want: torch.Tensor,
+    exact: torch.Tensor,
+    eps: float,
+    perturbed_runs: Callable[[], Iterable[torch.Tensor]],
+    scale: Callable[[], float],
+) -> Difference | None:
+    unusual = (_class(got) != _class(want)) & (_class(got) != _class(exact.to(got.dtype)))
+    if unusual.any():
+        for perturbed in perturbed_runs():
+            unusual &= _class(perturbed) == _class(want)
+    if unusual.any():
+        count = f"{int(unusual.sum()):,} of {unusual.numel():,}"
+        example = _example(got, want, unusual.byte().argmax())
+        return Difference(f"differs in NaN or infinity in {count} elements{example}")
+    finite = got.isfinite() & want.isfinite() & exact.isfinite()
+    slack = eps * (_NARROW_SLACK_ULPS if eps > 1e-4 else _SLACK_ULPS)
+    error_of = functools.partial(_Error.of, exact, finite, _PEAK_FACTOR * slack)
+    error, size = error_of(got), error_of(exact.new_zeros(()).expand_as(exact)).rms
+    # Below the smallest normal number, a type has no relative precision.
+    floor = torch.finfo(got.dtype).tiny
+
+    def within(noise: _Error, factor: float) -> bool:
+        factor *= _CANCELLED_FACTOR if noise.rms > 4 * size else 1
+        peak = _PEAK_FACTOR * (factor * noise.peak + slack * size) + floor
+        return error.rms <= factor * noise.rms + slack * size + floor and error.excess <= peak
+
+    if within(error_of(want), _ERROR_FACTOR):
+        return None
+    factor = _WITNESS_FACTOR * (_FEW_FACTOR if got.numel() < _FEW_ELEMENTS else 1)
+    if any(within(error_of(perturbed), factor) for perturbed in perturbed_runs()):
+        return None
+    if size == 0 and error.peak <= min(slack, 1e-5) * scale():
+        return None
+    relative = error.rms / size if size else math.inf
+    amount = f"by {relative:.2g} of its size" if size else "from zero"
+    return Difference(f"differs {amount}{_example(got, want, error.position)}", error.peak, relative)
+
+
+@dataclass(frozen=True)
+class _Error:
+    """`peak` is at `position`. `excess` is the most that an element is off, beyond a share of its own size."""
+
+    rms: float
+    peak: float
+    position: int
+    excess: float
+
+    @classmethod
+    def of(cls, exact: torch.Tensor, counted: torch.Tensor, share: float, values: torch.Tensor) -> "_Error":
+        """In pieces, since each float64 temporary of a whole result would be twice its size."""
+        norms, peaks, excess = [], [], 0.0
+        pieces = zip(*(whole.reshape(-1).split(_PIECE) for whole in (exact, counted, values)), strict=True)
+        for number, (truth, mask, piece) in enumerate(pieces):
+            truth = truth.double().where(mask, 0)
+            error = (piece.double() - truth).where(mask, 0).nan_to_num(0, 0, 0).abs()
+            norms.append(_rms(error) * math.sqrt(len(error) / values.numel()))
+            peaks.append((float(error.max()), number * _PIECE + int(error.argmax())))
+            excess = max(excess, float((error - share * truth.abs()).max()))
+        return cls(math.hypot(*norms), *max(peaks), excess)
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    """A real, dense tensor of a type that has arithmetic."""
+    tensor = tensor.detach()
+    if tensors.is_wrapper(tensor):
+        parts = [_plain(part) for part in tensors.tensors_in(tensors.unwrap(tensor)[0])]
+        return parts[0] if len(parts) == 1 else torch.cat([part.flatten() for part in parts])
+    if tensor.is_meta:
+        return torch.zeros(0)
+    tensor = tensor.to_dense().resolve_conj().resolve_neg()
+    if tensor.is_complex():
+        return torch.view_as_real(tensor)
+    if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return tensor.long()
+    return tensor.float() if tensor.is_floating_point() and tensor.dtype.itemsize == 1 else tensor
+
+
+def _where_defined(value: Any, one: Any, other: Any) -> Any:
+    """Takes `one`'s elements where two runs that are both right give different ones."""
+    if not all(isinstance(item, torch.Tensor) for item in (value, one, other)):
+        return value
+    alike = (value.shape, value.dtype, value.device) == (one.shape, one.dtype, one.device)
+    return value.where(_equal(one, other), one) if alike and one.shape == other.shape else value
+
+
+def _equal(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    return (one == other) | ((one != one) & (other != other))
+
+
+def _class(values: torch.Tensor) -> torch.Tensor:
+    return values.isnan().char() * 2 + values.isposinf().char() - values.isneginf().char()
+
+
+def _rms(values: torch.Tensor) -> float:
+    peak = float(values.abs().max()) if values.numel() else 0.0
+    return peak and peak * float((values / peak).square().mean().sqrt())
+
+
+def _example(got: torch.Tensor, want: torch.Tensor, position: int | torch.Tensor) -> str:
+    index = tuple(map(int, torch.unravel_index(torch.as_tensor(position), got.shape))) if got.dim() else ()
+    shown = "{:.6g}" if got.is_floating_point() else "{}"
+    values = f"{shown.format(got[index].item())} for eager's {shown.format(want[index].item())}"
+    return f": {values} at {list(index)}" if index else f": {values}"
+
+
+def _brief(value: Any) -> str:
+    return "a tensor" if isinstance(value, torch.Tensor) else f"{value!r:.40}"

@@ -1,0 +1,267 @@
+"""Runs a graph compiled, eagerly and in fp64, each twice, and compares them value by value.
+
+The eager and fp64 runs *follow* the compiled one: after each operation they go on with its value. So each
+operation is judged on the operands that the compiled code really had, and no error is inherited.
+"""
+
+import functools
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from torch_repro._analyze.findings import Divergence, NondeterministicOp, Place, Sample, ValueComparison
+from torch_repro._analyze.points import Point, maker_of, observing, points_of, unobserved, windows
+from torch_repro._case.case import Case
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._torch.case.load import Loaded, Transform
+from torch_repro._torch.compat import process, settings, tensors
+from torch_repro._torch.errors import machine
+from torch_repro._torch.worker import accuracy, reference_runs, state
+from torch_repro._torch.worker.accuracy import Difference
+from torch_repro._torch.worker.analysis.eager_values import ValueStore, Visit, watch
+from torch_repro._torch.worker.effects import Effect
+from torch_repro._torch.worker.stages import Compilation
+from torch_repro._torch.worker.tracer import trace
+
+_MOST_DIVERGENCES = 16
+_PIECE = 1 << 20
+# Beyond this size one pair of witnesses is a good sample, and more would only take memory.
+_SMALL_BYTES = 4 << 20
+
+
+def compare_values(serialized: SerializedCase, minified_forms: Sequence[Case]) -> ValueComparison:
+    """`minified_forms` are minified forms, which tell what has to stay unobserved."""
+    loaded = state.load(serialized)
+    with state.configured(loaded):
+        return _Comparison(loaded, minified_forms).comparison()
+
+
+def first_wrong_effect(serialized: SerializedCase) -> tuple[str, bool, str, float] | None:
+    """Of a run with nothing observed: its name, whether it is a gradient, what is wrong and by how much."""
+    loaded = state.load(serialized)
+    with state.configured(loaded):
+        evidence = reference_runs.ReferenceRuns(loaded)
+        with settings.settings(settings.EAGER_RANDOM if evidence.is_random else {}):
+            wrong = accuracy.wrong_effects(Compilation(loaded).run(), evidence)
+    process.reset_compiler()
+    return next(
+        ((key.name, key.what == "gradient", gap.text, gap.relative) for key, gap in wrong.items()), None
+    )
+
+
+class _Comparison:
+    def __init__(self, loaded: Loaded, minified_forms: Sequence[Case]) -> None:
+        self._case, self._blobs, self._values = loaded.case, loaded.blobs, ValueStore(loaded.blobs)
+        self._trace = trace(loaded)
+        self._nodes = {node.name: node for node in self._case.graph.nodes}
+        blank = (name for name, node in self._nodes.items() if node.op in reference_runs.UNINITIALIZED)
+        undefined = {memory for name in blank for memory in self._trace.memories(name)}
+        self._points = points_of(self._case, self._trace, minified_forms, undefined)
+        self._hidden = unobserved(self._case, minified_forms)
+        self._wide: Case | None = reference_runs.in_float64(self._case)
+        self._nondeterministic: dict[Point, dict[str, str]] = {}
+        self._unrepeatable: set[Point] = set()
+        self._suspects: dict[Point, Difference] = {}
+
+    def comparison(self) -> ValueComparison:
+        self._run_compiled()
+        self._follow()
+        self._hear_witnesses()
+        samples = self._run_apart()
+        return ValueComparison(
+            tuple(map(self._divergence, self._suspects)),
+            tuple(
+                NondeterministicOp(self._place(point.node), tuple(sorted(runs)), next(iter(runs.values())))
+                for point in self._points
+                if (runs := self._nondeterministic.get(point))
+            ),
+            tuple(samples),
+            "fp64" if self._wide else "eager",
+        )
+
+    def _run_compiled(self) -> None:
+        changes = {}
+        for window in windows(self._points):
+            observed, names = observing(self._case, window)
+            with settings.settings(settings.EAGER_RANDOM if self._trace.is_random else {}):
+                compilation = Compilation(Loaded(observed, self._blobs))
+                for point, value in _picked(compilation.run(), names).items():
+                    self._values["compiled", point] = value
+                for point, value in _picked(compilation.run(), names).items():
+                    if change := self._change(point, value, self._values["compiled", point]):
+                        changes[point] = change
+            process.reset_compiler()
+        # What merely reads an unsteady value differs too.
+        tainted = {point.node for point in changes}
+        written: set[int] = set()
+        inherits = set()
+        for name, node in self._nodes.items():
+            if any(other in tainted or self._trace.memories(other) & written for other in node.operands):
+                inherits.add(name)
+                tainted.add(name)
+            written.update(self._trace.writes.get(name, ()) if name in tainted else ())
+        for point, change in changes.items():
+            if point.node not in inherits:
+                self._nondeterministic.setdefault(point, {})["compiled"] = change
+
+    def _change(self, point: Point, second: torch.Tensor, first: torch.Tensor) -> str:
+        """How two runs of one kind differ. Beyond rounding, no verdict on the value would hold."""
+        if accuracy.identical(second, first):
+            return ""
+        if not (difference := accuracy.compare(second, first)):
+            return "two runs differ by rounding"
+        self._unrepeatable.add(point)
+        size = f" by {difference.relative:.2g} of its size" if math.isfinite(difference.relative) else ""
+        return f"two runs differ{size}"
+
+    def _following(self, case: Case, look: Visit, transform: Transform | None = None) -> list[bytes]:
+        """`look` may give what to go on with, in place of the compiled value."""
+
+        def visit(point: Point, value: torch.Tensor) -> torch.Tensor:
+            other = look(point, value)
+            return self._values["compiled", point] if other is None else other
+
+        return watch(case, self._blobs, self._points, visit, transform)
+
+    def _follow(self) -> None:
+        def again(point: Point, value: torch.Tensor) -> None:
+            if change := self._change(point, value, self._values["local", point]):
+                self._nondeterministic.setdefault(point, {})["eager"] = change
+
+        generators = self._following(self._case, functools.partial(self._keep, "local"))
+        self._following(self._case, again)
+        # A graph may not run in fp64, or may then draw other random numbers.
+        with machine.tolerating_errors():
+            if self._follow_in_fp64() == generators:
+                return
+        self._wide, self._suspects = None, {}
+        for point in self._points:
+            self._judge(point, None)
+
+    def _follow_in_fp64(self) -> list[bytes]:
+        assert self._wide
+        sums = {}
+
+        def first(point: Point, value: torch.Tensor) -> None:
+            sums[point] = _checksum(value)
+            self._judge(point, value)
+
+        def again(point: Point, value: torch.Tensor) -> None:
+            if _checksum(value) != sums[point]:
+                self._nondeterministic.setdefault(point, {})["fp64"] = "two runs differ"
+
+        self._following(self._wide, first, reference_runs.widen)
+        return self._following(self._wide, again, reference_runs.widen)
+
+    def _keep(self, run: object, point: Point, value: torch.Tensor) -> None:
+        self._values[run, point] = value
+
+    def _judge(self, point: Point, exact: torch.Tensor | None) -> None:
+        agreed = self._values.same(("compiled", point), ("local", point))
+        if agreed or point in self._unrepeatable or len(self._suspects) >= 2 * _MOST_DIVERGENCES:
+            return
+        if difference := self._compare(point, "local", exact):
+            self._suspects[point] = difference
+            if exact is not None:
+                self._values["exact", point] = exact
+
+    def _compare(
+        self, point: Point, run: str, exact: torch.Tensor | None, heard: int = 0
+    ) -> Difference | None:
+        def perturbed_runs() -> Iterator[torch.Tensor]:
+            return (self._values[index, point] for index in range(heard) if (index, point) in self._values)
+
+        compiled, eager = self._values["compiled", point], self._values[run, point]
+        return accuracy.compare(compiled, eager, lambda: exact, perturbed_runs, lambda: 1.0)
+
+    def _hear_witnesses(self) -> None:
+        """Clears a suspect that moves as far when its operands are nudged by a rounding error."""
+        if not self._suspects:
+            return
+        perturbations = reference_runs.perturbations(self._case)
+        perturbations = (
+            perturbations
+            if any(point.nbytes < _SMALL_BYTES for point in self._suspects)
+            else perturbations[:2]
+        )
+
+        def look(index: int, point: Point, value: torch.Tensor) -> torch.Tensor:
+            if point in self._suspects:
+                self._values[index, point] = value
+            return perturbations[index](point.node, self._values["compiled", point])
+
+        for index, perturb in enumerate(perturbations):
+            with machine.tolerating_errors():
+                self._following(self._case, functools.partial(look, index), perturb)
+        for point in list(self._suspects):
+            exact = self._values["exact", point] if self._wide else None
+            if not self._compare(point, "local", exact, len(perturbations)):
+                del self._suspects[point]
+
+    def _run_apart(self) -> list[Sample]:
+        """Runs that do not follow show the whole error of each value. A suspect must be wrong by that too."""
+        samples = []
+
+        def measure(point: Point, exact: torch.Tensor | None) -> None:
+            eager = self._values["eager", point]
+            truth = eager if exact is None else exact
+            errors = _error(self._values["compiled", point], truth), _error(eager, truth)
+            samples.append(Sample(self._place(point.node), *errors))
+            if point in self._suspects and not self._compare(point, "eager", exact):
+                del self._suspects[point]
+
+        watch(self._case, self._blobs, self._points, functools.partial(self._keep, "eager"))
+        if self._wide:
+            watch(self._wide, self._blobs, self._points, measure, reference_runs.widen)
+        for point in () if self._wide else self._points:
+            measure(point, None)
+        self._suspects = dict(list(self._suspects.items())[:_MOST_DIVERGENCES])
+        return samples
+
+    def _place(self, name: str) -> Place:
+        return Place.of(maker_of(self._nodes, name, self._trace))
+
+    def _divergence(self, point: Point) -> Divergence:
+        spanned, pending = set(), list(self._nodes[point.node].operands)
+        while pending:
+            if (name := pending.pop()) in self._hidden and name not in spanned:
+                spanned.add(name)
+                pending += self._nodes[name].operands
+        place, difference = self._place(point.node), self._suspects[point]
+        through = dict.fromkeys(self._place(name) for name in self._nodes if name in spanned)
+        subject = "its result" if point.holder == point.node else f"`{point.holder}`, which it writes to,"
+        return Divergence(
+            place,
+            tuple(other for other in through if other != place),
+            f"{subject} {difference.text}",
+            difference.relative if math.isfinite(difference.relative) else None,
+            observed=True,
+        )
+
+
+def _picked(effects: dict[Effect, torch.Tensor], names: dict[Point, str]) -> dict[Point, torch.Tensor]:
+    values = {effect.name: value for effect, value in effects.items()}
+    return {point: values[name] for point, name in names.items()}
+
+
+def _checksum(value: torch.Tensor) -> int:
+    storage = value.to("cpu", memory_format=torch.contiguous_format, copy=True).untyped_storage()
+    return zlib.crc32(tensors.memory(storage, 0, storage.nbytes()))
+
+
+def _error(value: torch.Tensor, truth: torch.Tensor) -> float:
+    """The RMS of the difference over that of `truth`, worked out in pieces to spare memory."""
+    if value.shape != truth.shape:
+        return math.inf
+    wide = torch.complex128 if value.is_complex() or truth.is_complex() else torch.float64
+    gap = size = 0.0
+    for got, want in zip(value.flatten().split(_PIECE), truth.flatten().split(_PIECE), strict=True):
+        # What overflows the narrow type is no error of the compiler's.
+        agreed = ~got.to(wide).isfinite() & ((got == want.to(got.dtype)) | (want != want) & (got != got))
+        got, want = got.to(wide).masked_fill(agreed, 0), want.to(wide).masked_fill(agreed, 0)
+        gap = math.hypot(gap, float(torch.linalg.vector_norm(got - want)))
+        size = math.hypot(size, float(torch.linalg.vector_norm(want)))
+    error = gap / size if size else math.inf if gap else 0.0
+    return math.inf if math.isnan(error) else error

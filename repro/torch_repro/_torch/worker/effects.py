@@ -1,0 +1,107 @@
+"""One call of a graph, and all that it changes: outputs, inputs and gradients."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from torch_repro._case.graph import Var
+from torch_repro._torch.case.load import NODE_NAME, Loaded, Transform
+from torch_repro._torch.compat import backends, process, tensors
+from torch_repro._torch.worker import state
+
+
+class Effect(NamedTuple):
+    what: Literal["output", "input", "gradient"]
+    name: str
+    position: int = 0
+
+    def __str__(self) -> str:
+        noun = {"output": f"output {self.position}", "input": "the input", "gradient": "the gradient of"}
+        return f"{noun[self.what]} `{self.name}`" if self.name else noun[self.what]
+
+
+Effects = dict[Effect, Any]
+
+
+class EagerError(Exception):
+    """The graph fails without the compiler. `node` is the name of the operation that raised."""
+
+    def __init__(self, node: str) -> None:
+        super().__init__(node)
+        self.node = node
+
+
+class Eager(torch.fx.Interpreter):
+    """Runs node by node, and frees each value after its last use."""
+
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+
+    def run_node(self, n: torch.fx.Node) -> Any:
+        try:
+            return super().run_node(n)
+        except Exception as error:
+            raise EagerError(n.meta.get(NODE_NAME, "")) from error
+
+
+def run_eager(loaded: Loaded, transform: Transform | None = None) -> Effects:
+    values = loaded.inputs(transform=transform)
+    return run(loaded, Eager(loaded.module(values, eager=True)).run, values)
+
+
+def run(
+    loaded: Loaded, function: Callable[..., Any], values: dict[str, Any], *, compiled: bool = False
+) -> Effects:
+    case = loaded.case
+    given = {name: values[name] for name in case.given}
+    histories = {name: tensor.grad_fn for name, tensor in given.items()}
+    gradients: dict[str, Any] = {}
+    for name, tensor in given.items():
+        if case.state.backward and tensor.grad_fn:
+            tensor.register_hook(functools.partial(gradients.__setitem__, name))
+    state.seed(loaded)
+    with state.calling(loaded):
+        outputs = function(*(values[name] for name in case.graph.params))
+    effects = name_outputs(case.graph.result, outputs)
+    if case.state.backward:
+        changed = [tensor for name, tensor in given.items() if tensor.grad_fn is not histories[name]]
+        with contextlib.ExitStack() as stack:
+            if compiled and case.state.compiled_autograd:
+                stack.enter_context(backends.compiled_autograd(state.backend_of(loaded)))
+            _backward([*tensors.tensors_in(list(effects.values())), *changed])
+    process.synchronize()
+    effects |= {Effect("input", name): tensor for name, tensor in given.items()}
+    for name, tensor in given.items():
+        if case.state.backward and tensor.requires_grad:
+            gradient = tensor.grad if tensor.is_leaf else gradients.get(name)
+            # The compiler gives zeros where eager gives no gradient.
+            effects[Effect("gradient", name)] = torch.zeros_like(tensor) if gradient is None else gradient
+    return {key: item.detach() if isinstance(item, torch.Tensor) else item for key, item in effects.items()}
+
+
+def name_outputs(result: tuple[Any, ...], outputs: Any) -> Effects:
+    flat = tensors.flatten(outputs)
+    names = [item.name if isinstance(item, Var) else "" for item in result]
+    names = names if len(names) == len(flat) else [""] * len(flat)
+    return {Effect("output", names[position], position): value for position, value in enumerate(flat)}
+
+
+def _backward(outputs: list[torch.Tensor]) -> None:
+    """A uniform gradient would hide indexing bugs."""
+    roots = [output for output in outputs if output.requires_grad]
+    if roots:
+        torch.autograd.backward(roots, [_gradient(root) for root in roots])
+
+
+def _gradient(output: torch.Tensor) -> torch.Tensor:
+    # Exact in every floating type, so that all runs get the same one. Seeded by the output's size and not its
+    # position, so that it stays the same when other outputs are dropped.
+    generator = torch.Generator().manual_seed(output.numel())
+    steps = torch.randint(1, 16, output.shape, generator=generator)
+    signs = torch.randint(0, 2, output.shape, generator=generator) * 2 - 1
+    gradient = (steps * signs / 8).to(output.device, output.dtype)
+    return torch.zeros_like(output) + gradient if tensors.is_wrapper(output) else gradient

@@ -1,0 +1,63 @@
+"""Derives the ATen graphs of a case, each as a case of its own."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from torch_repro._case.case import Case
+from torch_repro._case.graph import Node
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._torch.case.recording import Recording
+from torch_repro._torch.compat import backends, evidence, hooks, process
+from torch_repro._torch.errors import machine
+from torch_repro._torch.worker import state
+from torch_repro._torch.worker.stages import Compilation
+from torch_repro._torch.worker.tracker import tracker
+
+
+def aten_forms(serialized: SerializedCase, builds: bool) -> list[Case]:
+    """Forward, then backward, as far as compiling gets. A graph that never ran has generated inputs."""
+    loaded = state.load(serialized)
+    case = loaded.case
+    nodes = {node.name: node for function in case.functions for node in function.nodes}
+    forms: list[Case] = []
+
+    def watch(module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]) -> tuple[Any, hooks.Run]:
+        calls = [node for node in module.graph.nodes if node.op == "call_function"]
+        origins = [
+            next((nodes[name] for name in evidence.origins(call) if name in nodes), Node("", ""))
+            for call in calls
+        ]
+        with torch.no_grad():
+            recording = Recording(module, examples, "aot", backends.Backend("inductor"), aten=keywords)
+        position = len(forms)
+
+        def save(arguments: Sequence[Any]) -> None:
+            form = recording.case(arguments, serialized.blobs)
+            placed = [
+                replace(node, source=origin.source, module=origin.module, function=origin.function)
+                for node, origin in zip(form.graph.nodes, origins, strict=True)
+            ]
+            kept = replace(case.state, backward=False, compiled_autograd=False, autocast={}, aten=keywords)
+            graph = replace(form.graph, nodes=tuple(placed))
+            forms[position:] = [
+                replace(form, graph=graph, imports=case.imports, prelude=case.prelude, state=kept)
+            ]
+            tracker.fall_back_on(forms)
+
+        def run(compiled: backends.Compiled, arguments: Sequence[Any]) -> Any:
+            save(arguments)
+            return compiled()
+
+        save(examples)
+        return compile(), run
+
+    shortcut = contextlib.nullcontext() if builds else backends.stopping_before_build()
+    stopped = contextlib.suppress(backends.StoppedBeforeBuild)
+    with state.configured(loaded), stopped, machine.tolerating_errors(), hooks.watching_aten(watch), shortcut:
+        Compilation(loaded).run()
+    process.reset_compiler()
+    return forms

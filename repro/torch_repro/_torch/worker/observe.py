@@ -1,0 +1,224 @@
+"""The one path from a case to what happens when it is compiled."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from torch_repro._case import causes, outside
+from torch_repro._case.case import Case
+from torch_repro._case.edit import dotted_names
+from torch_repro._case.graph import Function
+from torch_repro._case.regions import Inlined
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._errors import ReproError
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.messages import error_line
+from torch_repro._failures.phases import COMPILE, EAGER, RUN
+from torch_repro._failures.verdict import Observation
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._store.blobs import Blobs
+from torch_repro._store.manifest import UNWANTED, KindName, Signature
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.compat import backends, errors, evidence, hooks, process
+from torch_repro._torch.errors import machine
+from torch_repro._torch.errors.signature import failure_of
+from torch_repro._torch.worker import accuracy, state
+from torch_repro._torch.worker.accuracy import Difference
+from torch_repro._torch.worker.comparison import CompiledCodeRaised, NoReference, compare, compiler_at_work
+from torch_repro._torch.worker.effects import EagerError, Effect, name_outputs, run_eager
+from torch_repro._torch.worker.locate import Question, locate
+from torch_repro._torch.worker.reference_runs import ReferenceRuns
+from torch_repro._torch.worker.stages import Compilation
+from torch_repro._torch.worker.tracker import tracker
+
+_SHOWN_DIFFERENCES = 8
+
+
+def observe(serialized: SerializedCase, replay_options: ReplayOptions) -> Observation:
+    try:
+        return _observe(serialized, replay_options)
+    except Exception as error:
+        if fault := machine.machine_fault(error):
+            return Observation("broken", detail=fault)
+        raise
+
+
+def _observe(serialized: SerializedCase, replay_options: ReplayOptions) -> Observation:
+    case = serialized.case()
+    supported, notes = state.supported(case.state)
+    if case.device.startswith("cuda") and not torch.cuda.is_available():
+        return Observation(
+            "broken", detail="It needs a GPU, and torch finds none here; --device cpu moves it."
+        )
+    passed = Observation(
+        "passed", notes=notes, toolchain=process.toolchain(), hardware=process.hardware(case.device)
+    )
+    with contextlib.ExitStack() as stack:
+        try:
+            loaded = _load(replace(case, state=supported), serialized.blobs)
+            stack.enter_context(state.configured(loaded))
+        except Exception as error:
+            if machine.machine_fault(error):
+                raise
+            detail = f"What it names cannot be loaded: {error_line(error)}."
+            return replace(passed, outcome="unloadable", detail=detail)
+        stack.callback(process.reset_compiler)
+        return _Replay(loaded, replay_options, passed).observe()
+
+
+def _load(case: Case, blobs: Blobs) -> Loaded:
+    loaded = Loaded(case, blobs)
+    for name in set(dotted_names(case)):
+        loaded.resolve(name)
+    backends.look_up(state.backend_of(loaded).backend)
+    return loaded
+
+
+class _Replay:
+    def __init__(self, loaded: Loaded, replay_options: ReplayOptions, passed: Observation) -> None:
+        self._loaded, self._case, self._replay_options, self._passed = (
+            loaded,
+            loaded.case,
+            replay_options,
+            passed,
+        )
+        self._kernels: list[evidence.Kernel] = []
+
+    def observe(self) -> Observation:
+        tracker.enter(EAGER)
+        try:
+            references = ReferenceRuns(self._loaded) if self._replay_options.accuracy else None
+            if not references:
+                run_eager(self._loaded)
+        except Exception as error:
+            if isinstance(error, ReproError) or machine.machine_fault(error):
+                raise
+            return replace(self._passed, outcome="invalid", detail=self._eager_failure(error))
+        try:
+            with self._watching():
+                return self._compiled(references)
+        except backends.StoppedBeforeBuild:
+            return self._passed
+        except NoReference as error:
+            return replace(
+                self._passed, outcome="invalid", detail=self._eager_failure(error.__cause__ or error)
+            )
+        except CompiledCodeRaised as raised:
+            assert raised.__cause__
+            cause = raised.__cause__
+        return self._raised(cause)
+
+    def _raised(self, error: BaseException) -> Observation:
+        if fault := machine.machine_fault(error):
+            return Observation("broken", detail=fault)
+        if isinstance(error, backends.Untraceable):
+            detail = f"It cannot be traced: {error_line(error.__cause__ or error)}"
+            return replace(self._passed, outcome="unloadable", detail=detail)
+        failure = failure_of(error, tracker.phase, self._kernels)
+        is_recorded = self._replay_options.recorded and self._replay_options.recorded.recurs_in(failure)
+        if not is_recorded and errors.came_from_building(error) and (broken := _broken_toolchain()):
+            return broken
+        if not any(self._replay_options.check_str in f"{link!r} {link}" for link in errors.chain(error)):
+            signature = replace(failure.signature, message=UNWANTED + failure.signature.message)
+            failure = replace(failure, signature=signature)
+        return self._failed(failure)
+
+    def _failed(self, failure: Failure) -> Observation:
+        return replace(self._passed, outcome="failed", failure=failure)
+
+    def _eager_failure(self, error: BaseException) -> str:
+        case = self._case
+        if (inlined := Inlined.of(case)).within:
+            # The operation inside a checkpoint says more than the checkpoint does.
+            try:
+                run_eager(Loaded(inlined.case, self._loaded.blobs))
+            except EagerError as inner:
+                case, error = inlined.case, inner
+        if not isinstance(error, EagerError):
+            return f"It fails without compiling too: {error_line(error)}"
+        nodes = (node for node in case.graph.nodes if node.name == error.node)
+        where = "".join(f" in `{node.op}`" + f" at {node.source}" * bool(node.source) for node in nodes)
+        return f"It fails without compiling too{where}: {error_line(error.__cause__ or error)}"
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        def aten_graph(
+            module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]
+        ) -> tuple[Any, None]:
+            # A backward graph is compiled when it first runs.
+            with tracker.during(COMPILE):
+                return compile(), None
+
+        shortcut = (
+            contextlib.nullcontext() if self._replay_options.builds else backends.stopping_before_build()
+        )
+        with (
+            evidence.watching_kernels(self._kernels.append),
+            evidence.watching_calls(self._kernels, tracker.running),
+            hooks.watching_aten(aten_graph),
+            shortcut,
+        ):
+            yield
+
+    def _compiled(self, references: ReferenceRuns | None) -> Observation:
+        if not references or (references.is_random and not self._replay_options.compiles):
+            with compiler_at_work():
+                Compilation(self._loaded).run()
+        if references and (found := compare(self._loaded, references, self._replay_options.strict)):
+            return self._failed(self._wrong_result(*found))
+        if self._kernels and process.lost_vector_instructions():
+            detail = "Inductor's check of the C++ compiler failed, so its kernels were not vectorized."
+            return Observation("broken", detail=detail)
+        return replace(
+            self._passed, program_failure=self._program_failure(references) if references else None
+        )
+
+    def _program_failure(self, references: ReferenceRuns) -> Failure | None:
+        declared = self._replay_options.program_outputs
+        if not declared or references.is_random:
+            return None
+        holder = replace(self._case, graph=Function("graph", (), (), ()), inputs=declared)
+        outputs = name_outputs(
+            self._case.graph.result, Loaded(holder, self._loaded.blobs).inputs()["outputs"]
+        )
+        if foreign := outside.depending_on_outside(self._case):
+            outputs = {key: value for key, value in outputs.items() if key.name and key.name not in foreign}
+        wrong = accuracy.wrong_effects(outputs, references, whole=False)
+        return self._unlocated("accuracy", wrong) if wrong else None
+
+    def _unlocated(self, kind: KindName, wrong: dict[Effect, Difference]) -> Failure:
+        """Its causes are all the operations that the wrong effects are connected to."""
+        lines = [f"{key} {difference.text}" for key, difference in wrong.items()]
+        parts = causes.holding(self._case, [key.name for key in wrong])
+        found = tuple(dict.fromkeys(causes.cause_of(self._case, part) for part in parts))
+        gap = max(difference.gap for difference in wrong.values())
+        return Failure(
+            kind, Signature(RUN, causes=found), lines[0], "\n".join(lines[:_SHOWN_DIFFERENCES]), gap=gap
+        )
+
+    def _wrong_result(self, kind: KindName, wrong: dict[Effect, Difference]) -> Failure:
+        failure, replay_options = self._unlocated(kind, wrong), self._replay_options
+        tracker.fall_back_on(self._failed(failure))
+        if not replay_options.locate:
+            return failure
+        question = Question(
+            kind,
+            replay_options.strict,
+            replay_options.recorded.signature.causes if replay_options.recorded else (),
+        )
+        found = locate(self._loaded, [key.name for key in wrong], question)
+        return replace(failure, signature=Signature(RUN, causes=tuple(found)), suspects=tuple(found.values()))
+
+
+def _broken_toolchain() -> Observation | None:
+    """No list of messages knows every way in which a toolchain breaks, so it is given a kernel that is right."""
+    tracker.enter(EAGER)
+    try:
+        process.build_a_new_kernel()
+    except Exception as error:
+        reason = failure_of(error, COMPILE).summary
+        return Observation("broken", detail=f"The toolchain cannot build even `x + 1`: {reason}")
+    return None

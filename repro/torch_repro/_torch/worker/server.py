@@ -1,0 +1,124 @@
+"""A worker process: `python -c ... DESCRIPTOR KIND WARMTH PARENT`."""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import traceback
+import warnings
+from typing import Any, NoReturn
+
+from torch_repro._errors import CannotJudge, ReproError
+from torch_repro._failures.phases import SETUP
+from torch_repro._torch.worker.tracker import tracker
+from torch_repro._workers.channel import Channel
+from torch_repro._workers.launch import die_with_parent
+
+
+def main() -> None:
+    descriptor, kind, warm_up, parent = sys.argv[1:]
+    die_with_parent(int(parent))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    control = socket.socket(fileno=int(descriptor))
+    control.set_inheritable(False)
+    warnings.simplefilter("ignore")
+    # Imports make little garbage, and collecting it takes a fifth of their time.
+    gc.disable()
+    _prepare(warm_up)
+    gc.freeze()
+    gc.enable()
+    _fork_for_each(control) if kind == "fork" else _serve(Channel(control))
+
+
+def _prepare(warm_up: str) -> None:
+    from torch_repro._torch.compat import process
+
+    process.import_compiler()
+    importlib.import_module("torch_repro._torch.worker.observe")
+    # What fails here fails again in the first job, which reports it.
+    with contextlib.suppress(Exception):
+        if warm_up == "probed":
+            process.probe_compiler()
+        elif warm_up != "cold":
+            process.warm_up(build=warm_up == "built")
+
+
+def _serve(channel: Channel) -> NoReturn:
+    faulthandler.enable()
+    tracker.send = channel.send
+    with contextlib.suppress(EOFError, ConnectionError):
+        channel.send(("started", os.getpid()))
+        while True:
+            channel.send(_answer(*channel.receive()))
+    os._exit(0)
+
+
+def _answer(function: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
+    tracker.enter(SETUP)
+    module, _, name = function.partition(":")
+    try:
+        return "returned", getattr(importlib.import_module(module), name)(*arguments)
+    except ReproError as error:
+        return "refused", error
+    except Exception as error:
+        from torch_repro._torch.errors.machine import machine_fault
+
+        if fault := machine_fault(error):
+            return "refused", CannotJudge(fault)
+        return "raised", traceback.format_exc()
+
+
+def _fork_for_each(control: socket.socket) -> NoReturn:
+    """Each request is a job's socket and its log. The child serves the socket, and we add how it ended."""
+    children: dict[int, Channel] = {}
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.set_wakeup_fd(waker.fileno())
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    die_with_parent(os.getppid(), signal.SIGTERM)
+    while True:
+        if woken in select.select([control, woken], [], [])[0]:
+            if signal.SIGTERM in woken.recv(4096):
+                break
+            _reap(children)
+            continue
+        _, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+        if not descriptors:
+            break
+        channel, parent = Channel(socket.socket(fileno=descriptors[0])), os.getpid()
+        channel.socket.set_inheritable(False)
+        if not (pid := os.fork()):
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            os.setpgid(0, 0)
+            die_with_parent(parent)
+            for unused in (control, woken, waker, *(other.socket for other in children.values())):
+                unused.close()
+            os.dup2(descriptors[1], 1)
+            os.dup2(descriptors[1], 2)
+            try:
+                _serve(channel)
+            finally:
+                os._exit(1)
+        os.close(descriptors[1])
+        children[pid] = channel
+    for pid in children:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGTERM)
+    os._exit(0)
+
+
+def _reap(children: dict[int, Channel]) -> None:
+    for pid in list(children):
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            with contextlib.closing(children.pop(pid)) as channel, contextlib.suppress(OSError):
+                channel.send(("ended", os.waitstatus_to_exitcode(status)))

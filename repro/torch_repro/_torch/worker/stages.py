@@ -1,0 +1,139 @@
+"""Hands a case's graph to the compiler, as the program did at that stage."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from torch_repro._case.inputs import Size, Tensor, evaluate
+from torch_repro._failures.phases import COMPILE, LOAD, RUN
+from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.compat import backends, tensors
+from torch_repro._torch.compat.tracing import Tracing
+from torch_repro._torch.worker import effects, state
+from torch_repro._torch.worker.effects import Effect, Effects
+from torch_repro._torch.worker.tracker import tracker
+
+_M_PERTURB = -6
+_MOST_RETRACES = 4
+_SCALAR_READS = ("item", "tolist", "_local_scalar_dense")
+
+
+class Compilation:
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded = loaded
+        values = loaded.inputs(hinted=True)
+        self._held = {name: values[name] for name in loaded.case.attributes if name in loaded.case.tensors}
+        hinted = any(symbol.hint is not None for symbol in loaded.case.symbols.values())
+        self._unused = None if hinted else values
+        tracker.enter(COMPILE)
+        self._function = self._compile(values)
+
+    def run(self) -> Effects:
+        """Each call starts from the saved values."""
+        values, self._unused = self._unused or self._fresh(), None
+        tracker.enter(RUN)
+        with _patterned_memory():
+            found = effects.run(self._loaded, self._function, values, compiled=True)
+        return found | {Effect("input", name): tensor.detach().clone() for name, tensor in self._held.items()}
+
+    def _fresh(self) -> dict[str, Any]:
+        values = self._loaded.inputs()
+        for name, tensor in self._held.items():
+            tensor.grad = None
+            if tensors.has_memory(tensor):
+                tensor.untyped_storage().copy_(values[name].untyped_storage())
+        return values | self._held
+
+    def _compile(self, values: dict[str, Any]) -> backends.Compiled:
+        backends.forget_retraces()
+        for _ in range(_MOST_RETRACES):
+            try:
+                return self._compile_once(values)
+            except Exception as error:
+                if not backends.asks_for_retrace(error):
+                    raise
+        return self._compile_once(values)
+
+    def _compile_once(self, values: dict[str, Any]) -> backends.Compiled:
+        loaded, case = self._loaded, self._loaded.case
+        backend, module = state.backend_of(loaded), loaded.module(values)
+        if case.stage == "aoti":
+            tensors_given = [case.tensors.get(name) for name in case.graph.params]
+            dynamic = [
+                [n for n, dim in enumerate(t.shape) if isinstance(dim, str)] if t else []
+                for t in tensors_given
+            ]
+            with state.calling(loaded):
+                load = backends.compile_ahead_of_time(
+                    backend, module, [values[n] for n in case.graph.params], dynamic
+                )
+            tracker.enter(LOAD)
+            return load()
+        world = Tracing()
+        with backends.our_tracing():
+            examples = symbolic_examples(loaded, values, world)
+        arguments = [examples[name] for name in case.graph.params]
+        if case.stage == "aot":
+            with state.calling(loaded, inference=False):
+                return backends.compile_aten(backend, module, arguments, world, case.state.aten)
+        world.dress(module, {name for name, tensor in case.tensors.items() if tensor.role})
+        with state.calling(loaded, inference=False), backends.our_tracing():
+            world.propagate(module, arguments)
+        if not case.state.fullgraph and not any(
+            n.op in _SCALAR_READS for f in case.functions for n in f.nodes
+        ):
+            world.refuse_scalar_outputs()
+        with state.calling(loaded, inference=False):
+            return backends.compile_dynamo(backend, module, arguments, world)
+
+
+def symbolic_examples(loaded: Loaded, values: dict[str, Any], world: Tracing) -> dict[str, Any]:
+    """Tells `world` which sizes are dynamic and how they are related. Gives `values` with symbols for sizes."""
+    case = loaded.case
+    sizes: dict[str, Any] = {}
+    equations = []
+    for name, declared in case.given.items():
+        fake = world.declare(name, values[name], _dim_kinds(loaded, declared))
+        strides = fake.stride() if declared.stride else ()
+        for dim, size in zip(declared.dims, (*fake.shape, *strides, fake.storage_offset()), strict=True):
+            if isinstance(dim, str) and isinstance(size, torch.SymInt):
+                if dim in case.symbols and dim not in sizes:
+                    sizes[dim] = size
+                else:
+                    equations.append((dim, size))
+    for name, symbol in case.symbols.items():
+        if name not in sizes:
+            sizes[name] = world.symbol(name, values[name], unbacked=bool(symbol.unbacked))
+        for bound in (f"{name} >= {symbol.low}", f"{name} <= {symbol.high}"):
+            if not bound.endswith("None"):
+                world.assume(evaluate(bound, sizes))
+    for dim, size in equations:
+        world.assume(evaluate(dim, sizes) == size)
+    for guard in case.guards:
+        world.assume(evaluate(guard, sizes))
+    derived = {
+        name: evaluate(item.expression, sizes) for name, item in case.inputs.items() if isinstance(item, Size)
+    }
+    return values | sizes | derived
+
+
+def _dim_kinds(loaded: Loaded, declared: Tensor) -> list[str]:
+    unbacked = {name for name, symbol in loaded.case.symbols.items() if symbol.unbacked}
+    return [
+        "static" if isinstance(dim, int) else "unbacked" if dim in unbacked else "dynamic"
+        for dim in declared.shape
+    ]
+
+
+@contextlib.contextmanager
+def _patterned_memory() -> Iterator[None]:
+    """A kernel that reads memory it never wrote then gives the same wrong result each time. Needs glibc."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    mallopt(_M_PERTURB, 0xBB)
+    try:
+        yield
+    finally:
+        mallopt(_M_PERTURB, 0)
