@@ -33,6 +33,22 @@ class CannotJudge(ReproError):
     status = Exit.UNJUDGED
 
 
+class MachineFault(CannotJudge):
+    """A worker was killed, or ran out of memory or disk. Another try may succeed."""
+
+
+class InternalError(ReproError):
+    """Has the traceback of a bug in torch-repro itself. That says nothing about a repro, so it is never a verdict."""
+
+    status = Exit.UNJUDGED
+
+    def __str__(self) -> str:
+        return (
+            "This is a bug in torch-repro itself, and not in your program or in torch. "
+            f"Please report it with this traceback:\n{self.args[0].rstrip()}"
+        )
+
+
 def system_error(error: OSError, subject: object = None) -> ReproError:
     """A full disk is the machine's fault, and a place that cannot be used is the argument's."""
     exhausted = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)

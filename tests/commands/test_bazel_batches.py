@@ -8,7 +8,7 @@ from targets.samples import write_sample
 from torch_repro._bazel.build import Failed
 from torch_repro._build_entry import bazel_run
 from torch_repro._cli.main import main
-from torch_repro._commands import status
+from torch_repro._commands import toolchains
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def builds(tmp_path, monkeypatch):
         return dict.fromkeys(labels, Failed(125, "It was built."))
 
     monkeypatch.setattr(bazel_run, "build", build)
-    monkeypatch.setattr(status, "build", build)
+    monkeypatch.setattr(toolchains, "build", build)
     return builds
 
 

@@ -15,10 +15,11 @@ from support.commands import TESTS, capture, python, torch_repro
 from support.written import contents, filed
 from torch_repro._commands.minify import MinifyOptions, minify
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.kinds import hang
+from torch_repro._progress import Progress
 from torch_repro._replay import stored
 from torch_repro._replay.filing import file_repro, manifest_for
 from torch_repro._replay.options import ReplayOptions
-from torch_repro._report.standalone import checks
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature, Toolchain
 from torch_repro._store.repro import Repro
@@ -103,7 +104,7 @@ def minified(tmp_path, workers, monkeypatch):
         case = case_of(prelude + AROUND_RELU, backend={"python": backend})
         manifest = manifest_for(case, failure, ReplayOptions(), Toolchain("0"), timeout)
         repro = Repro.open(file_repro(tmp_path, case, manifest, Blobs((tmp_path / ".blobs",))))
-        result = minify(repro, MinifyOptions(workers=workers), lambda line: None)
+        result = minify(repro, MinifyOptions(workers=workers), Progress())
         assert [node.op for node in result.case.graph.nodes] == ["relu"]
         assert (result.repro.manifest.kind, result.repro.manifest.signature) == (
             failure.kind,
@@ -131,7 +132,7 @@ def test_a_compile_error_is_minified_and_its_script_looks_for_words_that_it_has(
 
 def test_a_hang_is_minified(minified, monkeypatch):
     # This backend compiles at once, so its script need not allow for Inductor.
-    monkeypatch.setattr(checks, "_COMPILE_SECONDS", 1)
+    monkeypatch.setattr(hang, "_COMPILE_SECONDS", 1)
     script = minified("support.custom_ops.hanging", Failure("hang", Signature("run")), timeout=2)
     assert "child.join(3)" in script.read_text()
 

@@ -15,7 +15,8 @@ from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
 from torch_repro._torch.compat import process
-from torch_repro._workers.pool import WorkerExit, Workers
+from torch_repro._workers.pool import Workers
+from torch_repro._workers.task import WorkerExit
 
 pytestmark = pytest.mark.usefixtures("answer")
 

@@ -16,7 +16,8 @@ from torch_repro._report.markdown import report_text, with_findings
 from torch_repro._report.standalone import ScriptTrials, scripts_for
 from torch_repro._store.manifest import Minified, Signature, Toolchain
 from torch_repro._torch.worker import scripts
-from torch_repro._workers.pool import Pending, WorkerExit
+from torch_repro._workers.pool import Pending
+from torch_repro._workers.task import WorkerExit
 
 CASE = case_of(
     """

@@ -23,7 +23,7 @@ from torch_repro._reduce.graph.names import with_short_names
 from torch_repro._reduce.graph.order import complexity
 from torch_repro._reduce.graph.reduction import reduce
 from torch_repro._search.journal import Journal
-from torch_repro._search.problem import Problem
+from torch_repro._search.problem import ReductionProblem
 from torch_repro._search.search import Search
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature
@@ -89,7 +89,7 @@ def blobs():
 
 
 def reduced(blobs, case, rule, width=1, **options):
-    problem = Problem(StandIn(blobs, rule, width), **options)
+    problem = ReductionProblem(StandIn(blobs, rule, width), **options)
     return problem, reduce(problem, case, BUG, trusted=False, report=lambda *_: None)
 
 
@@ -129,7 +129,7 @@ def test_every_cut_runs_and_computes_what_the_whole_graph_did(blobs, case, rng):
 @given(graphs())
 def test_every_proposal_is_whole_and_those_that_remove_operations_run(blobs, case):
     oracle = StandIn(blobs, bool)
-    view = Search(Problem(oracle), case, BUG, print).view
+    view = Search(ReductionProblem(oracle), case, BUG, print).view
     for proposer in (*passes.OPENING, *passes.REPEATED):
         oracle.invalid.clear()
         for proposal in proposer(view):
@@ -288,7 +288,7 @@ def test_the_smallest_part_of_a_suspect_kernel_is_tried_first(blobs):
         f"v{n + 1} = v{n}.{'sin' if file == 'b.py' else 'abs'}()  # {file}:1" for n, file in enumerate(files)
     ]
     case = case_of(text_of([*lines, "return (v16,)"], "v0 = make.randn((2,))", "v0"))
-    problem = Problem(StandIn(blobs, lambda c: "sin" in ops(c)))
+    problem = ReductionProblem(StandIn(blobs, lambda c: "sin" in ops(c)))
     search = Search(problem, case, BUG, lambda case, how: None)
     assert search.focus([f"v{n}" for n in range(1, 8)])
     assert (search.best.op_count, problem.queries) == (1, 1)

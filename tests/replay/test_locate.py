@@ -14,7 +14,7 @@ from torch_repro._failures.failure import Failure
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._reduce.graph.reduction import reduce
 from torch_repro._replay.options import ReplayOptions
-from torch_repro._search.problem import Problem
+from torch_repro._search.problem import ReductionProblem
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Cause, Signature
 from torch_repro._torch.case.load import Loaded
@@ -183,7 +183,7 @@ def test_a_reduction_keeps_a_checkpoint_only_if_the_bug_needs_it(tmp_path, backe
     case = calling(CALLS["checkpoint"], backend)
     case, failure = SerializedCase.of(case, Blobs(())).case(), failure_in(case)
     oracle = WorkerOracle(Workers(), Blobs((tmp_path,)), replace(ReplayOptions(), locate=False), {}, bool)
-    history = reduce(Problem(oracle), case, failure, trusted=True, report=lambda *_: None).history
+    history = reduce(ReductionProblem(oracle), case, failure, trusted=True, report=lambda *_: None).history
     first, last = (
         [n.op for f in form.functions for n in f.nodes if n.op != "getitem"]
         for form in history[1 :: len(history) - 2]

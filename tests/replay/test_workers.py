@@ -15,7 +15,7 @@ from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Hardware, Signature
 from torch_repro._workers.launch import Launch
-from torch_repro._workers.pool import Job, Workers
+from torch_repro._workers.pool import Workers
 
 TEXT = """
 import support.custom_ops

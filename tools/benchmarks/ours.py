@@ -21,7 +21,7 @@ def minify_cold(repro: Path, place: Path) -> Minification:
     log, reached = emptied(place) / "minify.log", dict[int, float]()
 
     def watch(seconds: float) -> None:
-        for ops in re.findall(r"operations: ([\d,]+)", log.read_text()):
+        for ops in re.findall(r": ([\d,]+) operation", log.read_text()):
             reached.setdefault(int(ops.replace(",", "")), seconds)
 
     command = [*TORCH_REPRO, "minify", "--json", repro, "--out", place / "minified"]

@@ -11,9 +11,9 @@ from benchmarks.ours import cold_caches, minify_cold
 from benchmarks.running import Corpus, emptied, print_table, run
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._replay import stored
+from torch_repro._replay.tasks import LowerToAten
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
-from torch_repro._workers.pool import Job
 
 _BUGS = (
     "injected_relu_accuracy",
@@ -114,7 +114,5 @@ def _aten_ops(minified: Path, values: Path) -> int:
         return case.op_count
     serialized = SerializedCase.of(case, Blobs((values, *repro.blobs.directories)))
     with stored.fresh_worker(repro) as workers:
-        forms = workers.submit(
-            Job("torch_repro._torch.worker.lowering:aten_forms", (serialized, True))
-        ).result()
+        forms = workers.submit(LowerToAten(serialized, builds=True)).result()
     return max(form.op_count for form in getattr(forms, "provisional", forms))

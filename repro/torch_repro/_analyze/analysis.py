@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from torch_repro._analyze import kernels
 from torch_repro._analyze.culprit import culprit_of
@@ -12,6 +11,7 @@ from torch_repro._analyze.runner import AblationRunner
 from torch_repro._analyze.where import at_operators, locate
 from torch_repro._analyze.workarounds import workarounds_for
 from torch_repro._errors import CannotJudge
+from torch_repro._failures.kinds import KINDS
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._store.manifest import Manifest
@@ -38,20 +38,20 @@ def analysis_of(
     workarounds: tuple[Workaround, ...] = ()
     in_eager = [item for item in comparison.nondeterministic if "eager" in item.runs]
     if misdeclared:
-        evidence = f"{' '.join(misdeclared)} The compiler relies on what an operator declares, so correct that first."
+        problems = " ".join(operator.problem for operator in misdeclared)
+        evidence = f"{problems} The compiler relies on what an operator declares, so correct that first."
         culprit = Culprit("custom_op", "your custom operator, which fails torch.library.opcheck", evidence)
-    elif manifest.kind == "nondeterminism" and in_eager:
+    elif KINDS[manifest.kind].may_show_in_eager and in_eager:
         evidence = "It gives two results for the same operands in eager too, so the compiler is not at fault."
         culprit = Culprit("operation", f"the nondeterministic operation {in_eager[0].place.op}", evidence)
     else:
-        original.say("looking for the guilty part, on the minified form")
+        original.progress.enter("looking for the part of the compiler at fault", minified.case.size_in_words)
         culprit = culprit_of(minified)
-        original.say("looking for workarounds")
+        original.progress.enter("looking for workarounds")
         oracle = WorkerOracle(
             original.workers, original.blobs, original.replay_options, original.timeouts, bool
         )
-        checking = replace(original, say=lambda line: original.say(f"on the original: {line}"))
-        found = workarounds_for(checking, minified, culprit, functools.partial(oracle.trace, original.case))
+        found = workarounds_for(original, minified, culprit, functools.partial(oracle.trace, original.case))
         workarounds = tuple(itertools.islice(found, most_workarounds))
     trials = (
         *minified.tried.items(),

@@ -3,20 +3,21 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from torch_repro._analyze.tasks import ReplayAblated
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
-from torch_repro._errors import CannotJudge
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.retries import retry_after_machine_faults, retry_flaky
 from torch_repro._failures.verdict import Verdict
+from torch_repro._progress import Progress
 from torch_repro._replay import judge
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
-from torch_repro._workers.pool import Job, Workers
+from torch_repro._workers.pool import Workers
 
 _logs = itertools.count()
 
@@ -58,7 +59,7 @@ class AblationRunner:
     timeouts: dict[str, float]
     attempts: int
     work: Path
-    say: Callable[[str], None]
+    progress: Progress
     tried: dict[str, str] = field(default_factory=dict)
     _known: dict[str, Trial] = field(default_factory=dict)
 
@@ -67,30 +68,25 @@ class AblationRunner:
         serialized = SerializedCase.of(case or self.case, self.blobs)
         key = repr((serialized, code))
         if key not in self._known:
-            for _ in range(self.attempts):
-                self._known[key] = self._run(serialized, code)
-                if not self._known[key].passed:
-                    break
             if title:
-                self.say(f"{title}: {self._known[key].verdict.value}")
+                self.progress.enter(f'trying "{title}"', (case or self.case).size_in_words)
+            self.progress.count_trial()
+            trials = retry_flaky(
+                lambda _: self._run(serialized, code), self.attempts, lambda trial: not trial.passed
+            )
+            self._known[key] = trials[-1]
         if title:
             self.tried[title] = self._known[key].verdict.value
         return self._known[key]
 
     def _run(self, serialized: SerializedCase, code: str) -> Trial:
-        log = self.work / f"trial-{next(_logs)}.jsonl"
-        job = Job(
-            "torch_repro._torch.worker.analysis.probe:probe",
-            (serialized, self.replay_options, code, log),
-            self.timeouts,
-            serialized.code,
-            lambda observation: bool(code) or observation.outcome != "passed",
-        )
-        observation = judge.observation_of(self.workers.submit(job).result())
-        if observation.outcome == "broken":
-            # A cached result must not depend on which trials the machine happened to survive.
-            raise CannotJudge(observation.detail)
-        return _read(Trial(Verdict.of(observation, self.expected)), log)
+        def run(attempt: int) -> Trial:
+            log = self.work / f"trial-{next(_logs)}.jsonl"
+            task = ReplayAblated(serialized, self.replay_options, code, log)
+            observation = judge.observe(self.workers, task, self.timeouts).unless_broken()
+            return _read(Trial(Verdict.of(observation, self.expected)), log)
+
+        return retry_after_machine_faults(run)
 
 
 def _read(trial: Trial, log: Path) -> Trial:

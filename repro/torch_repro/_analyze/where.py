@@ -3,20 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from torch_repro._analyze import kernels
 from torch_repro._analyze.findings import Divergence, NondeterministicOp, Place, ValueComparison
 from torch_repro._analyze.points import counterparts
 from torch_repro._analyze.runner import AblationRunner
+from torch_repro._analyze.tasks import CompareValues, FindWrongEffect, WrongEffect
 from torch_repro._case.case import Case, operations
 from torch_repro._case.graph import Node
 from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.regions import Inlined
 from torch_repro._case.serialized import SerializedCase
-from torch_repro._failures import messages
-from torch_repro._store.manifest import WRONG_RESULTS
-from torch_repro._workers.pool import Job, WorkerExit, last_line
+from torch_repro._replay.tasks import LowerToAten, MisdeclaredOperator
 
 _HIDDEN = "Observing the graph's values hides the bug, so its place comes from the reducer."
 _MOST_OPERATIONS = 32
@@ -26,7 +24,7 @@ def locate(
     original: AblationRunner, minified_forms: Sequence[AblationRunner], notes: list[str]
 ) -> ValueComparison:
     """`minified_forms` are minified forms: that of the failure, then those of other wrong results in the graph."""
-    if original.expected.kind not in WRONG_RESULTS:
+    if not original.expected.traits.is_wrong_result:
         small = _inlined(minified_forms[0].case)
         needed = operations(small.graph)[:_MOST_OPERATIONS]
         found = [
@@ -35,7 +33,7 @@ def locate(
         return ValueComparison(tuple(_with_kernel(original, item) for item in found))
     case, comparison = _observe(original, [_inlined(minified.case) for minified in minified_forms], notes)
     seen = list(comparison.divergences)
-    if original.expected.kind == "nondeterminism":
+    if not original.expected.traits.compares_with_eager:
         last = _in_original(
             original, minified_forms[0].case, operations(_inlined(minified_forms[0].case).graph)[-1]
         )
@@ -57,17 +55,19 @@ def locate(
     return replace(comparison, divergences=tuple(_with_kernel(original, item) for item in seen))
 
 
-def at_operators(original: AblationRunner, minified: Case, complaints: Sequence[str]) -> ValueComparison:
-    """The calls of the custom operators that these sentences name. What an operator spoils is not accused."""
+def at_operators(
+    original: AblationRunner, minified: Case, misdeclared: Sequence[MisdeclaredOperator]
+) -> ValueComparison:
+    """The calls of these custom operators. What an operator spoils is not accused."""
     calls = (
         node for function in minified.functions for node in function.nodes if is_custom_operator(node.target)
     )
     return ValueComparison(
         tuple(
-            Divergence(_in_original(original, minified, node), detail=sentence)
+            Divergence(_in_original(original, minified, node), detail=operator.problem)
             for node in calls
-            for sentence in complaints
-            if sentence.startswith(f"{node.target.split('.')[2]}::{node.op} ")
+            for operator in misdeclared
+            if operator.name == f"{node.target.split('.')[2]}::{node.op}"
         )
     )
 
@@ -81,30 +81,24 @@ def _is_backward(case: Case) -> bool:
     return case.state.backward or bool(case.state.aten.get("is_backward"))
 
 
-def _call(runner: AblationRunner, function: str, case: Case, *arguments: Any) -> Any:
-    subject = SerializedCase.of(case, runner.blobs)
-    return runner.workers.submit(Job(function, (subject, *arguments), runner.timeouts, subject.code)).result()
-
-
 def _observe(
     original: AblationRunner, minified_forms: list[Case], notes: list[str]
 ) -> tuple[Case, ValueComparison]:
     """A gradient's values cannot be handed out by the forward graph, so its ATen graph is observed instead."""
     case, failure = original.case, original.trial().verdict.failure
-    in_gradients = failure is not None and failure.summary.startswith("the gradient")
-    if case.stage == "dynamo" and case.state.backward and in_gradients:
-        original.say("deriving the backward graph")
-        forms = _call(original, "torch_repro._torch.worker.lowering:aten_forms", case, True)
-        case = next(
-            (form for form in ([] if isinstance(forms, WorkerExit) else forms) if _is_backward(form)), case
+    if case.stage == "dynamo" and case.state.backward and failure and failure.in_gradient:
+        original.progress.enter("deriving the backward graph", case.size_in_words)
+        forms = original.workers.try_call(
+            LowerToAten(SerializedCase.of(case, original.blobs), builds=True), original.timeouts
         )
-    original.say("comparing compiled, eager and fp64 values")
+        case = next(filter(_is_backward, forms or ()), case)
+    original.progress.enter("comparing compiled, eager and fp64 values", case.size_in_words)
     case = _inlined(case)
-    result = _call(
-        original, "torch_repro._torch.worker.analysis.value_comparison:sight", case, minified_forms
+    result = original.workers.try_call(
+        CompareValues(SerializedCase.of(case, original.blobs), minified_forms), original.timeouts
     )
-    if isinstance(result, WorkerExit):
-        reason = messages.without_paths(last_line(result.log)) if result.status == 1 else "its process died"
+    if not isinstance(result, ValueComparison):
+        reason = result or "the worker gave no result"
         notes.append(
             f"The graph's values could not be observed ({reason}), so the place comes from the reducer."
         )
@@ -120,10 +114,10 @@ def _shows(case: Case, divergence: Divergence, minified: Case) -> bool:
 
 def _from_reducer(original: AblationRunner, minified: AblationRunner) -> Divergence:
     """The minified form's wrong output, or else its last operation."""
-    effect = _call(
-        minified, "torch_repro._torch.worker.analysis.value_comparison:first_wrong_effect", minified.case
+    effect = minified.workers.try_call(
+        FindWrongEffect(SerializedCase.of(minified.case, minified.blobs)), minified.timeouts
     )
-    name, gradient, text, error = effect if isinstance(effect, tuple) else ("", False, "", math.inf)
+    name, gradient, text, error = effect or WrongEffect("", False, "", math.inf)
     nodes = operations(_inlined(minified.case).graph)[-_MOST_OPERATIONS:]
     last = next((node for node in nodes if node.name == name), nodes[-1])
     subject = (

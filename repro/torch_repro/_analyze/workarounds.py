@@ -2,16 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from torch_repro._analyze import ablations
 from torch_repro._analyze.findings import Culprit, Workaround
 from torch_repro._analyze.runner import AblationRunner
 from torch_repro._case.case import Case
 from torch_repro._case.cut import cut, mode_changes
-from torch_repro._case.edit import with_symbols
-from torch_repro._case.graph import substitution
-from torch_repro._case.inputs import Constant, Symbol
+from torch_repro._case.dynamism import specialized
 from torch_repro._case.trace import Trace
 from torch_repro._torch.compat import switches
 
@@ -59,21 +56,9 @@ def _static_shapes(original: AblationRunner, minified: Case) -> Iterator[Workaro
         minified.symbols
         and fixable
         and case.stage != "aoti"
-        and original.trial(title, case=_static(case)).passed
+        and original.trial(title, case=specialized(case, case.symbols).with_state(dynamic=False)).passed
     ):
         yield Workaround("static_shapes", title, switches.with_static_shapes())
-
-
-def _static(case: Case) -> Case:
-    sizes: dict[str, object] = {name: symbol.value for name, symbol in case.symbols.items()}
-    inputs = {
-        name: Constant(item.value) if isinstance(item, Symbol) else with_symbols(item, sizes)
-        for name, item in case.inputs.items()
-    }
-    graph = replace(case.graph, params=tuple(name for name in case.graph.params if name not in sizes))
-    return replace(case, graph=graph.map(substitution(sizes)), inputs=inputs, guards=()).with_state(
-        dynamic=False
-    )
 
 
 def _lines(

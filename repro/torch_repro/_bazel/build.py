@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch_repro._bazel.action_errors import ActionError, read_action_error
 from torch_repro._bazel.client import Client
 from torch_repro._errors import Exit
 from torch_repro._store.files import scratch
 
-# How an action's lines start, with the package of its repro.
-_LINE = re.compile(r"torch-repro: (//\S*): (.*)")
+# The prefix of an action's lines, which has the package of its repro.
+_ACTION_LINE = re.compile(r"torch-repro: //\S*: ")
 _POLL_SECONDS = 0.5
 
 _FLAGS = (
@@ -62,7 +63,7 @@ def build(client: Client, labels: Sequence[str], *flags: str) -> dict[str, Built
             for line in process.stdout or ():
                 log.show(line.rstrip("\n"))
         events = log.events()
-        return {label: _outcome(label, events, log.last_words) for label in labels}
+        return {label: _outcome(label, events, log.errors) for label in labels}
 
 
 class _Log:
@@ -70,7 +71,7 @@ class _Log:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.last_words: dict[str, str] = {}
+        self.errors: dict[str, ActionError] = {}
         self._shown: set[str] = set()
         self._lock = threading.Lock()
 
@@ -79,12 +80,12 @@ class _Log:
 
     def show(self, line: str) -> None:
         with self._lock:
-            if line in self._shown:
-                return
-            if ours := _LINE.fullmatch(line):
-                self._shown.add(line)
-                self.last_words[ours[1]] = ours[2]
-            print(line, file=sys.stderr, flush=True)
+            if error := read_action_error(line):
+                self.errors[error.package] = error
+            elif line not in self._shown:
+                if _ACTION_LINE.match(line):
+                    self._shown.add(line)
+                print(line, file=sys.stderr, flush=True)
 
     @contextlib.contextmanager
     def following_actions(self) -> Iterator[None]:
@@ -96,7 +97,7 @@ class _Log:
             while not done.wait(_POLL_SECONDS):
                 root = root or _execution_root(self.events())
                 for path in root.glob("bazel-out/_tmp/actions/stderr-*") if root else ():
-                    for line in filter(_LINE.fullmatch, _whole_lines(path)):
+                    for line in filter(_ACTION_LINE.match, _whole_lines(path)):
                         self.show(line)
 
         thread = threading.Thread(target=follow)
@@ -119,7 +120,7 @@ def _execution_root(events: list[dict[str, Any]]) -> Path | None:
     return next((Path(e["workspaceInfo"]["localExecRoot"]) for e in events if "workspaceInfo" in e), None)
 
 
-def _outcome(label: str, events: list[dict[str, Any]], last_words: dict[str, str]) -> Built | Failed:
+def _outcome(label: str, events: list[dict[str, Any]], errors: dict[str, ActionError]) -> Built | Failed:
     def about(kind: str) -> list[dict[str, Any]]:
         return [event for event in events if event["id"].get(kind, {}).get("label", "").lstrip("@") == label]
 
@@ -130,9 +131,8 @@ def _outcome(label: str, events: list[dict[str, Any]], last_words: dict[str, str
         files = (file for event in events for file in event.get("namedSetOfFiles", {}).get("files", ()))
         summary = root.joinpath(*next(file["pathPrefix"] for file in files if file["name"] == wanted), wanted)
         return Built(json.loads(summary.read_text()), summary.with_name(name))
-    for event in about("actionCompleted"):
-        status = event["action"].get("failureDetail", {}).get("spawn", {}).get("spawnExitCode")
-        if status in set(Exit) - {Exit.OK} and package in last_words:
-            return Failed(status, last_words[package])
+    if about("actionCompleted"):
+        if error := errors.get(package):
+            return Failed(error.status, error.message)
         return Failed(Exit.UNJUDGED, f"The action of {label} did not finish: Bazel's reason is above.")
     return Failed(Exit.BAD_INPUT, f"Bazel could not build {label}: its reason is above.")

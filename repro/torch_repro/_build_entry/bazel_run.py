@@ -16,7 +16,7 @@ from torch_repro._bazel.client import Client
 from torch_repro._build_entry import results
 from torch_repro._cli.commands.minify import outcome_of
 from torch_repro._cli.main import main as cli
-from torch_repro._cli.terminal import Outcome, progress, shown
+from torch_repro._cli.terminal import Outcome, say, shown
 from torch_repro._commands.destination import DEFAULT_OUT, destination_for
 from torch_repro._commands.minify import Result
 from torch_repro._errors import Exit, ReproError, system_error
@@ -97,7 +97,7 @@ class _Batch:
             if self.alone:
                 raise
             failure = system_error(error, path) if isinstance(error, OSError) else error
-            progress(str(failure))
+            say(str(failure))
             self.outcomes[path] = Outcome(failure.status, data={"error": str(failure)})
 
     def outcome(self, paths: list[Path]) -> Outcome:
@@ -147,7 +147,7 @@ def _without_targets(
 
 def _install(result: Built | Failed, repro: Repro, out: Path) -> Outcome:
     if isinstance(result, Failed):
-        progress(f"{shown(repro.path)}: {result.message}")
+        say(f"{shown(repro.path)}: {result.message}")
         return Outcome(result.status, data={"error": result.message})
     if not results.install(result.directory, repro, out):
         text = f"The new result is incomplete, so the complete one in {shown(out)} stays."

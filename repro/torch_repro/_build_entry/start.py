@@ -7,11 +7,12 @@ import os
 import sys
 from pathlib import Path
 
+from torch_repro._bazel.action_errors import ActionError
 from torch_repro._build_entry import bazel_run, surroundings
 from torch_repro._build_entry.results import point_imports
 from torch_repro._cli import terminal
 from torch_repro._cli.junit import TESTS, Report
-from torch_repro._cli.main import attempt
+from torch_repro._cli.main import attempt, run_command
 from torch_repro._cli.main import main as cli
 from torch_repro._cli.terminal import Outcome
 from torch_repro._commands.destination import DEFAULT_OUT
@@ -55,7 +56,7 @@ def main() -> int:
 def _start(declared: argparse.Namespace, argv: list[str], directory: str) -> int:
     if declared.action_jobs:
         # Many actions write to one terminal.
-        terminal.name_subject(f"//{declared.package}")
+        terminal.add_prefix(f"//{declared.package}")
     if declared.compiler:
         surroundings.use_toolchain(pinned_compiler=declared.compiler == "pinned")
     elif not declared.directory:
@@ -98,7 +99,11 @@ def _on_own_repro(declared: argparse.Namespace, argv: list[str]) -> int:
                 stack.enter_context(surroundings.private_caches(many_kernels=verb in ("minify", "analyze")))
             return _execute(declared, verb, repro, args)
 
-    return cli([verb, str(path), *rest], execute)
+    outcome = run_command([verb, str(path), *rest], execute)
+    if declared.action_jobs and outcome.status:
+        message = outcome.data.get("error") or outcome.data.get("text", "")
+        print(ActionError(f"//{declared.package}", int(outcome.status), message).as_line(), file=sys.stderr)
+    return int(outcome.status)
 
 
 def _execute(declared: argparse.Namespace, verb: str, repro: Repro, args: argparse.Namespace) -> Outcome:

@@ -13,18 +13,21 @@ from torch_repro._capture.summary import Skip, SummaryBuilder
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Full, Input
 from torch_repro._case.serialized import SerializedCase
-from torch_repro._errors import CannotJudge
+from torch_repro._errors import CannotJudge, InternalError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import for_each_phase
+from torch_repro._failures.retries import attempts_for, retry_flaky
 from torch_repro._failures.verdict import Observation
+from torch_repro._progress import Progress
 from torch_repro._replay import judge
 from torch_repro._replay.custom_ops import misdeclared_operators
-from torch_repro._replay.filing import TITLES, file_repro, manifest_for
+from torch_repro._replay.filing import file_repro, manifest_for
 from torch_repro._replay.options import ReplayOptions
+from torch_repro._replay.tasks import ReadDefaultSettings, Replay
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.manifest import WRONG_RESULTS, Origin
+from torch_repro._store.manifest import Origin
 from torch_repro._workers.launch import Launch
-from torch_repro._workers.pool import Job, Workers
+from torch_repro._workers.pool import Workers
 
 # How often a failure is replayed before it is given up, and to measure how often it shows.
 _RETRIES, _SAMPLES = 8, 16
@@ -58,8 +61,8 @@ class _Form:
 class Checker:
     """Used from one thread, which its workers die with."""
 
-    def __init__(self, options: CaptureOptions, builder: SummaryBuilder) -> None:
-        self._options, self._builder = options, builder
+    def __init__(self, options: CaptureOptions, builder: SummaryBuilder, progress: Progress) -> None:
+        self._options, self._builder, self._progress = options, builder, progress
         self._workers: dict[tuple[object, ...], Workers] = {}
         self._clean_settings: dict[Workers, dict[str, Any]] = {}
         self._filed: list[Failure] = []
@@ -87,7 +90,7 @@ class Checker:
             seen = form.replay(
                 replace(replay_options, program_outputs=None if suspicion or reason else call.outputs)
             )
-            if seen.failure and seen.failure.kind in (*WRONG_RESULTS, "crash"):
+            if seen.failure and seen.failure.traits.can_go_unnoticed:
                 self._builder.count_checked(call.id.call)
                 self._file(form, seen.failure, replay_options, [True])
                 return
@@ -112,7 +115,7 @@ class Checker:
         self, call: SavedCall, failure: Failure, *, certain: Callable[[], bool] = lambda: True
     ) -> bool:
         """A call that raised, crashed or hung. `certain` says that it did so even if no replay does."""
-        if failure.kind not in ("crash", "hang") and not failure.beyond(self._filed):
+        if failure.traits.signature_tells_bugs_apart and not failure.beyond(self._filed):
             self._builder.count_checked(call.id.call)
             return True
         replay_options, forms, first = ReplayOptions(accuracy=False), [], None
@@ -153,8 +156,9 @@ class Checker:
         # The values are made up, so an error counts only if other ones give it too.
         ones = {name: replace(tensor, data=Full(1)) for name, tensor in case.tensors.items()}
         forms = [self._form(call, replace(snapshot, case=item)) for item in (case, case.with_inputs(ones))]
-        first, second = (form.replay(ReplayOptions(accuracy=False)) for form in forms)
-        if first.outcome == second.outcome == "invalid":
+        errors_only = ReplayOptions(accuracy=False)
+        first = forms[0].replay(errors_only)
+        if first.outcome == "invalid" and forms[1].replay(errors_only).outcome == "invalid":
             operands = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in case.tensors.values())
             reason = f"the error is the program's own, as eager raises it too, so there is no repro. {first.detail}"
             reason += f" (its tensors are {operands})" * bool(operands)
@@ -165,21 +169,24 @@ class Checker:
     def _misdeclared(self, form: _Form) -> tuple[str, ...]:
         workers = self.workers_for(form.call.launch, form.snapshot)
         try:
-            return misdeclared_operators(workers, form.case, Blobs((form.call.directory,)))
-        except CannotJudge as error:
+            found = misdeclared_operators(workers, form.case, Blobs((form.call.directory,)))
+        except (CannotJudge, InternalError) as error:
             self._builder.say(f"The graph's custom operators could not be checked. {error}")
             return ()
+        return tuple(operator.problem for operator in found)
 
     def _retry_or_keep(
         self, form: _Form, failure: Failure, replay_options: ReplayOptions, note: str, *, retry: bool = True
     ) -> None:
-        outcomes, deadline = [False], time.monotonic() + _RETRY_SECONDS
-        while retry and len(outcomes) <= _RETRIES and time.monotonic() < deadline:
-            seen = form.replay(replay_options).failure
-            if seen and _resembles(seen, failure):
-                self._file(form, seen, replay_options, [*outcomes, True], also=failure)
+        def shows_it(seen: Observation) -> bool:
+            return seen.failure is not None and _resembles(seen.failure, failure)
+
+        if retry:
+            replays = retry_flaky(lambda _: form.replay(replay_options), _RETRIES, shows_it, _RETRY_SECONDS)
+            if replays[-1].failure and shows_it(replays[-1]):
+                outcomes = [False, *map(shows_it, replays)]
+                self._file(form, replays[-1].failure, replay_options, outcomes, also=failure)
                 return
-            outcomes.append(False)
         self._file(form, failure, replay_options, [], notes=(f"Not reproduced: {note.rstrip('.')}.",))
 
     def _file(
@@ -193,7 +200,7 @@ class Checker:
         notes: tuple[str, ...] = (),
     ) -> None:
         new = failure.beyond(self._filed)
-        self._filed += [failure, *([also] if also and also.kind not in ("crash", "hang") else [])]
+        self._filed += [failure, *([also] if also and also.traits.signature_tells_bugs_apart else [])]
         if not new:
             return
         failure = new
@@ -204,7 +211,7 @@ class Checker:
             verified=bool(outcomes),
             notes=(*snapshot.notes, *notes),
             origin=Origin(call.id.graph, call.id.call, snapshot.rank),
-            attempts=judge.attempts_for(self._sample(form, failure, replay_options, outcomes)),
+            attempts=attempts_for(self._sample(form, failure, replay_options, outcomes)),
             hardware=snapshot.hardware,
             imports=tuple(snapshot.modules),
         )
@@ -221,7 +228,7 @@ class Checker:
         rank = f"rank {snapshot.rank}, " if snapshot.rank is not None else ""
         where = f"{rank}graph {call.id.graph}, call {call.id.call}"
         self._builder.say(
-            f"{TITLES[failure.kind]} in {where}: {failure.summary}\n  saved as {os.path.relpath(path)}"
+            f"{failure.traits.title} in {where}: {failure.summary}\n  saved as {os.path.relpath(path)}"
         )
         for note in manifest.notes:
             self._builder.say(note)
@@ -231,7 +238,7 @@ class Checker:
     ) -> list[bool]:
         """More replays, to learn whether the failure is flaky."""
         outcomes, start = list(outcomes), time.monotonic()
-        if not outcomes or failure.kind == "hang":
+        if not outcomes or failure.traits.is_timeout:
             return outcomes
         while True:
             most, seconds = (_REPEATS, _REPEAT_SECONDS) if all(outcomes) else (_SAMPLES, _RETRY_SECONDS)
@@ -248,11 +255,12 @@ class Checker:
         self._builder.skip(Skip(reason.rstrip("."), call.id.graph, rank, unchecked))
 
     def _form(self, call: SavedCall, snapshot: Snapshot) -> _Form:
+        what = f"graph {call.id.graph}, call {call.id.call}" if call.id.graph else "an error from tracing"
+        self._progress.trials = 0
+        self._progress.enter(f"checking {what}", snapshot.case.size_in_words)
         workers = self.workers_for(call.launch, snapshot)
         if workers not in self._clean_settings:
-            self._clean_settings[workers] = workers.call(
-                Job("torch_repro._torch.compat.settings:simple_settings")
-            )
+            self._clean_settings[workers] = workers.call(ReadDefaultSettings())
         clean, case = self._clean_settings[workers], snapshot.case
         # The program's environment variables may have changed torch's defaults.
         shifted = {
@@ -261,17 +269,18 @@ class Checker:
         case = case.with_state(settings=shifted | case.state.settings)
         if case.stage == "dynamo":
             case = case.with_state(backward=call.backward, compiled_autograd=call.compiled_autograd)
-        subject = SerializedCase.of(case, Blobs((call.directory,)))
+        serialized = SerializedCase.of(case, Blobs((call.directory,)))
         timeouts = for_each_phase(self._options.timeout)
 
         def replay(replay_options: ReplayOptions) -> Observation:
-            return judge.observation_of(judge.submit(workers, subject, replay_options, timeouts).result())
+            self._progress.count_trial()
+            return judge.observe(workers, Replay(serialized, replay_options), timeouts)
 
         return _Form(call, snapshot, case, replay)
 
 
 def _resembles(replayed: Failure, seen: Failure) -> bool:
     """A replay has other names and outer frames than the program, so less must agree than between two replays."""
-    if seen.kind in WRONG_RESULTS:
-        return replayed.kind in WRONG_RESULTS
+    if seen.traits.is_wrong_result:
+        return replayed.traits.is_wrong_result
     return (replayed.kind, replayed.signature.type) == (seen.kind, seen.signature.type)

@@ -7,6 +7,7 @@ import socket
 import sys
 
 from torch_repro._capture.collector import Collector
+from torch_repro._progress import Progress
 from torch_repro._workers.channel import Channel
 
 
@@ -22,15 +23,15 @@ def main() -> None:
 
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
     channel.socket.set_inheritable(False)
-    collector = Collector(channel.receive(), say, stop)
+    collector = Collector(channel.receive(), Progress(say), stop)
     answer: object
     try:
         with collector.listening() as address:
             channel.send(address)
             with contextlib.suppress(EOFError):
                 channel.receive()
-            collector.status.set_result(None)
-        answer = collector.builder.summary
+            collector.checks.status.set_result(None)
+        answer = collector.checks.builder.summary
     except OSError as error:
         answer = error
     with contextlib.suppress(OSError):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch_repro._words import count
+
 # The name starts like capture's own, which a replay worker does not inherit.
 DIRECTORY_VARIABLE = "TORCH_REPRO_CAPTURE_EXPLAIN"
 
@@ -54,14 +56,15 @@ class Explanation:
     compile_seconds: float = 0.0
 
     def passed_limits(self, max_graph_breaks: int | None, max_recompiles: int | None) -> list[str]:
-        counts = (
-            ("graph break", len(self.graph_breaks), max_graph_breaks),
-            ("recompile", len(self.recompiles), max_recompiles),
+        """A sentence for each limit that is exceeded."""
+        limits = (
+            ("graph break", len(self.graph_breaks), "--max-graph-breaks", max_graph_breaks),
+            ("recompile", len(self.recompiles), "--max-recompiles", max_recompiles),
         )
         return [
-            f"The program has {count} {noun}{'s' * (count != 1)}, and the limit is {limit}."
-            for noun, count, limit in counts
-            if limit is not None and count > limit
+            f"The program has {count(found, noun)}, more than {flag} {limit}."
+            for noun, found, flag, limit in limits
+            if limit is not None and found > limit
         ]
 
 

@@ -15,9 +15,13 @@ class Skip:
     rank: int | None = None
     unchecked: bool = True
 
-    def __str__(self) -> str:
+    @property
+    def where(self) -> str:
         rank = f"rank {self.rank}, " if self.rank is not None else ""
-        return f"{rank}graph {self.graph}: {self.reason}" if self.graph else self.reason
+        return f"{rank}graph {self.graph}" if self.graph else ""
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}" if self.where else self.reason
 
 
 @dataclass
@@ -55,5 +59,7 @@ class SummaryBuilder:
         with self._lock:
             if skip in self.summary.skipped:
                 return
+            is_repeat = any(skip.reason == earlier.reason for earlier in self.summary.skipped)
             self.summary.skipped.append(skip)
-        self.say(str(skip))
+        if not is_repeat:
+            self.say(str(skip))

@@ -8,28 +8,30 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch_repro._capture import events
+from torch_repro._capture.check_queue import CheckQueue
 from torch_repro._capture.checker import SavedCall
 from torch_repro._capture.events import CallId
 from torch_repro._capture.summary import Skip
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import COMPILE, RUN
+from torch_repro._logs import log
 from torch_repro._store.manifest import Signature
 from torch_repro._workers.channel import Channel
-
-if TYPE_CHECKING:
-    from torch_repro._capture.collector import Collector
 
 
 class WatchedProcess:
     """One of the program's processes, with its calls that are saved and not yet checked."""
 
-    def __init__(self, collector: "Collector", channel: Channel) -> None:
+    def __init__(
+        self, channel: Channel, checks: CheckQueue, spool: Path, on_waiting: Callable[[], None]
+    ) -> None:
         self.pid: int | None = None
-        self.ended = False
-        self._collector, self._channel, self._builder = collector, channel, collector.builder
+        self.ended = self.is_waiting = False
+        self._spool, self._on_waiting = spool, on_waiting
+        self._checks, self._channel, self._builder = checks, channel, checks.builder
         self._calls: dict[CallId, SavedCall] = {}
         self._returned: set[CallId] = set()
         self._slots: dict[Path, tuple[tuple[int, ...], float]] = {}
@@ -42,7 +44,7 @@ class WatchedProcess:
                 self._handle(self._channel.receive())
         self.ended = True
         self._channel.close()
-        for slot in [] if self._abandoned or self._collector.stopped else list(self._slots):
+        for slot in [] if self._abandoned or self._checks.stopped else list(self._slots):
             graph, number, activity = _read(slot)
             if activity != events.IDLE:
                 self._died(CallId(graph, number), activity)
@@ -56,11 +58,12 @@ class WatchedProcess:
             self._channel.socket.shutdown(socket.SHUT_RD)
 
     def _handle(self, event: Any) -> None:
-        collector = self._collector
+        checks = self._checks
+        log.debug("Process %s reports %s.", self.pid, type(event).__name__)
         match event:
             case events.Hello():
                 self.pid, self._launch = event.pid, event.launch
-                self._channel.send((collector.options, collector.spool))
+                self._channel.send((checks.options, self._spool))
             case events.Watching(slot):
                 self._slots[slot] = ((), 0.0)
             case events.Compiling():
@@ -78,35 +81,41 @@ class WatchedProcess:
                 self._calls[call].backward, self._calls[call].compiled_autograd = True, compiled_autograd
             case events.Finished(call):
                 if call in self._calls:
+                    self._set_waiting(True)
                     self._check(self._calls.pop(call)).result()
+                    self._set_waiting(False)
                 self._channel.send(None)
             case events.Failed(call, failure) if call in self._calls:
                 saved = self._calls.pop(call)
-                collector.later(saved, functools.partial(collector.checker.explain, saved, failure))
+                checks.later(saved, functools.partial(checks.checker.explain, saved, failure))
             case events.TracingFailed(reason, None):
                 self._builder.skip(Skip(reason, None, self._rank, unchecked=False))
             case events.TracingFailed(reason, events.Snapshot() as snapshot):
-                traced = SavedCall(CallId(0, 1), collector.spool, self._launch, [snapshot])
-                collector.later(traced, lambda: collector.checker.attribute(traced, reason), last_use=False)
+                traced = SavedCall(CallId(0, 1), self._spool, self._launch, [snapshot])
+                checks.later(traced, lambda: checks.checker.attribute(traced, reason), last_use=False)
             case events.Skipped(graph, reason, unchecked):
                 self._builder.skip(Skip(reason, graph, self._rank, unchecked))
 
+    def _set_waiting(self, is_waiting: bool) -> None:
+        self.is_waiting = is_waiting
+        self._on_waiting()
+
     def _saved(self, event: events.Saved) -> None:
-        collector, self._rank = self._collector, event.snapshot.rank
+        checks, self._rank = self._checks, event.snapshot.rank
         if event.replacing or event.call not in self._calls:
             self._calls[event.call] = SavedCall(event.call, event.directory, self._launch)
         call = self._calls[event.call]
         if len(call.snapshots) < 2:
             call.snapshots.append(event.snapshot)
-        if collector.options.accuracy:
-            collector.later(
-                call, lambda: collector.checker.workers_for(self._launch, event.snapshot), last_use=False
+        if checks.options.accuracy:
+            checks.later(
+                call, lambda: checks.checker.workers_for(self._launch, event.snapshot), last_use=False
             )
 
     def _check(self, call: SavedCall) -> "Future[None]":
-        if self._collector.options.accuracy:
-            return self._collector.later(call, functools.partial(self._collector.checker.check, call))
-        return self._collector.later(call, lambda: self._builder.count_checked(call.id.call))
+        if self._checks.options.accuracy:
+            return self._checks.later(call, functools.partial(self._checks.checker.check, call))
+        return self._checks.later(call, lambda: self._builder.count_checked(call.id.call))
 
     def _suspects(self, call: CallId, activity: int) -> list[SavedCall]:
         if activity == events.BACKWARD:
@@ -114,7 +123,7 @@ class WatchedProcess:
         return [self._calls[call]] if call in self._calls else []
 
     def _died(self, call: CallId, activity: int) -> None:
-        name = self._collector.crash_signal()
+        name = self._checks.crash_signal()
         phase = COMPILE if activity == events.COMPILING else RUN
         failure = Failure("crash", Signature(phase, signal=name or ""), f"The process died of {name}")
         suspects = [self._calls.pop(saved.id) for saved in self._suspects(call, activity)]
@@ -136,7 +145,7 @@ class WatchedProcess:
         failure = Failure("hang", Signature(phase), f"The process hung in the {phase} phase")
 
         def still_stuck() -> bool:
-            time.sleep(self._collector.options.timeout or 0)
+            time.sleep(self._checks.options.timeout or 0)
             return not self.ended and _read(slot) == stuck
 
         suspects = self._suspects(call, activity)
@@ -150,7 +159,7 @@ class WatchedProcess:
         failure: Failure,
         certain: Callable[[], bool],
     ) -> None:
-        checker, verb = self._collector.checker, "hung" if failure.kind == "hang" else "ended"
+        checker, verb = self._checks.checker, "hung" if failure.traits.is_timeout else "ended"
 
         def explain() -> None:
             last = len(suspects) - 1
@@ -158,16 +167,16 @@ class WatchedProcess:
                 checker.explain(saved, failure, certain=certain if n == last else bool)
                 for n, saved in enumerate(suspects)
             )
-            if not found and (failure.kind == "crash" or certain()):
+            if not found and (not failure.traits.is_timeout or certain()):
                 where = "the backward pass after " * (activity == events.BACKWARD) + f"call {call.call}"
                 rerun = f"--calls {max(call.call - 10, 1)}:{call.call}"
                 advice = "" if suspects else f", whose inputs were not saved; a rerun with {rerun} saves them"
                 self._builder.skip(Skip(f"the process {verb} in {where}{advice}", call.graph, self._rank))
                 found = True
-            if found and failure.kind == "hang":
-                self._collector.stop()
+            if found and failure.traits.is_timeout:
+                self._checks.stop()
 
-        self._collector.later(SavedCall(call, Path(), self._launch), explain, last_use=False)
+        self._checks.later(SavedCall(call, Path(), self._launch), explain, last_use=False)
 
 
 def _read(slot: Path) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 from torch_repro._case.graph import GETITEM, Function, Node, Var
 from torch_repro._case.inputs import Input, Storage, Symbol, Tensor, evaluate
 from torch_repro._store.manifest import Stage, State
+from torch_repro._words import byte_size, count
 
 # Calls that give a tuple. Picking from one is not counted as an operation.
 _TUPLE_OPS = frozenset(
@@ -104,6 +105,10 @@ class Case:
     def tensor_bytes(self) -> int:
         """The size of the tensors that the graph is given, whether they are saved or generated."""
         return sum(math.prod(self.shape_of(tensor)) * tensor.item_bytes for tensor in self.given.values())
+
+    @property
+    def size_in_words(self) -> str:
+        return f"{count(self.op_count, 'operation')}, {byte_size(self.tensor_bytes)}"
 
     def shape_of(self, tensor: Tensor) -> tuple[int, ...]:
         sizes = {name: symbol.value for name, symbol in self.symbols.items()}

@@ -1,19 +1,32 @@
 """A case with every size dynamic, or none."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer, with_symbols
-from torch_repro._case.inputs import Constant, Dim, Input, Size, Symbol, Tensor
+from torch_repro._case.graph import substitution
+from torch_repro._case.inputs import Constant, Dim, Input, Size, Symbol, Tensor, rewrite_symbols
 
 
-def with_static_sizes(case: Case) -> Case:
-    values: dict[str, object] = {name: symbol.value for name, symbol in case.symbols.items()}
+def with_static_sizes(case: Case, names: Collection[str]) -> Case:
+    """Fixes these symbols at their present values. The graph is still passed each one, as a plain number."""
+    values: dict[str, object] = {name: case.symbols[name].value for name in names}
     inputs = {
-        name: Constant(item.value) if isinstance(item, Symbol) else with_symbols(item, values)
+        name: Constant(values[name]) if name in values else with_symbols(item, values)
         for name, item in case.inputs.items()
     }
-    return replace(case, inputs=inputs, guards=())
+    guards = (rewrite_symbols(guard, values) for guard in case.guards)
+    return replace(case, inputs=inputs, guards=tuple(guard for guard in guards if isinstance(guard, str)))
+
+
+def specialized(case: Case, names: Collection[str]) -> Case:
+    """Like `with_static_sizes`, and writes the numbers into the graph, as Dynamo does for a static size."""
+    values = {name: case.symbols[name].value for name in names}
+    case = with_static_sizes(case, names)
+    graph = replace(case.graph, params=tuple(name for name in case.graph.params if name not in values))
+    inputs = {name: item for name, item in case.inputs.items() if name not in values}
+    return replace(case, graph=graph.map(substitution(values)), inputs=inputs)
 
 
 def with_dynamic_sizes(case: Case) -> Case:

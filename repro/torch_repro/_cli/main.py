@@ -14,15 +14,21 @@ from pathlib import Path
 from typing import NoReturn
 
 from torch_repro._cli import commands
+from torch_repro._cli.arguments import positive_int
 from torch_repro._cli.junit import Report
-from torch_repro._cli.terminal import Outcome, positive_int, progress, shown
+from torch_repro._cli.terminal import Outcome, can_draw_on, forget_notes, print_line, shown
 from torch_repro._errors import Exit, ReproError, system_error
+from torch_repro._logs import log
 from torch_repro._store import limits
 
+Execute = Callable[[argparse.Namespace], Outcome]
 
-def main(
-    argv: Sequence[str] | None = None, execute: Callable[[argparse.Namespace], Outcome] | None = None
-) -> int:
+
+def main(argv: Sequence[str] | None = None, execute: Execute | None = None) -> int:
+    return int(run_command(argv, execute).status)
+
+
+def run_command(argv: Sequence[str] | None, execute: Execute | None) -> Outcome:
     """`execute` takes the place of the command's own, which it finds in `args.execute`."""
     report = Report(sys.argv[1:] if argv is None else argv)
     report.start()
@@ -33,10 +39,12 @@ def main(
         raise
     if "junit" in args:
         report.name = shown(args.repro)
+    log.debug("Running with these arguments: %s", args)
     if args.limit_scale:
         os.environ[limits.SCALE_VARIABLE] = str(args.limit_scale)
     outcome = attempt(lambda: (execute or args.execute)(args), report)
-    return int(attempt(lambda: _deliver(outcome, args), report).status)
+    forget_notes()
+    return attempt(lambda: _deliver(outcome, args), report)
 
 
 def attempt(action: Callable[[], Outcome], report: Report) -> Outcome:
@@ -44,6 +52,7 @@ def attempt(action: Callable[[], Outcome], report: Report) -> Outcome:
     try:
         return action()
     except (ReproError, OSError) as error:
+        log.debug("The command ends with an error.", exc_info=True)
         failure = system_error(error) if isinstance(error, OSError) else error
         return _failure(failure.status, str(failure), report)
     except MemoryError:
@@ -57,14 +66,19 @@ def attempt(action: Callable[[], Outcome], report: Report) -> Outcome:
 
 def _failure(status: int, message: str, report: Report) -> Outcome:
     report.fail(message)
-    progress(message)
+    print_line(message)
     return Outcome(status, data={"error": message})
 
 
 def _deliver(outcome: Outcome, args: argparse.Namespace) -> Outcome:
     line, encoding = json.dumps(outcome.data), sys.stdout.encoding or "utf-8"
+    is_drawn = outcome.layout and can_draw_on(sys.stdout)
     try:
-        for text in filter(None, [outcome.text, args.json and line]):
+        if is_drawn:
+            from torch_repro._cli.rich_output import print_layout
+
+            print_layout(outcome.layout)
+        for text in filter(None, ["" if is_drawn else outcome.text, args.json and line]):
             print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:
         # The reader has had enough, as `head` does. Python would complain again as it exits.

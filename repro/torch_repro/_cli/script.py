@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from torch_repro._cli.main import main
-from torch_repro._cli.terminal import progress
+from torch_repro._cli.terminal import say
 
 _ISOLATED = "every replay is in a worker process, and workers stay warm"
 _ON_DISK = "intermediate values are kept on disk while they are needed, and no longer"
@@ -41,5 +41,5 @@ def run_script(file: str, argv: Sequence[str]) -> int:
         )
     given, rest = parser.parse_known_args(rest)
     for flag in vars(given):
-        progress(f"{flag} is not needed: {NEEDLESS[flag]}.")
+        say(f"{flag} is not needed: {NEEDLESS[flag]}.")
     return main([command.replace("_", "-"), os.path.dirname(os.path.abspath(file)), *rest])

@@ -4,10 +4,10 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from torch_repro._cli.terminal import progress
+from torch_repro._cli.terminal import say
 from torch_repro._commands.variant import Changes, variant_of
 from torch_repro._errors import DoesNotFail
-from torch_repro._store.manifest import WRONG_RESULTS
+from torch_repro._failures.kinds import KINDS
 from torch_repro._store.repro import Repro
 
 
@@ -38,16 +38,16 @@ def changes_of(args: argparse.Namespace) -> Changes:
 
 
 def open_variant(path: Path, args: argparse.Namespace) -> Repro:
-    return variant_of(Repro.open(path), changes_of(args), progress)
+    return variant_of(Repro.open(path), changes_of(args), say)
 
 
 def open_failure(path: Path, args: argparse.Namespace) -> Repro:
     """For a command that follows the recorded failure, which the flags must not rule out."""
     repro = open_variant(path, args)
     kind = repro.manifest.kind
-    if args.accuracy is False and kind in WRONG_RESULTS:
+    if args.accuracy is False and KINDS[kind].is_wrong_result:
         raise DoesNotFail(f"{path} records a wrong result, which --no-accuracy does not look for.")
-    if (args.accuracy or args.strict_accuracy) and kind not in WRONG_RESULTS:
+    if (args.accuracy or args.strict_accuracy) and not KINDS[kind].is_wrong_result:
         raise DoesNotFail(f"{path} records a failure of the kind {kind}, and not a wrong result.")
     return repro
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +11,8 @@ from torch_repro._analyze.runner import AblationRunner
 from torch_repro._commands import minify
 from torch_repro._commands.destination import destination_for, install
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
+from torch_repro._failures.kinds import KINDS
+from torch_repro._progress import Progress
 from torch_repro._replay import judge, stored
 from torch_repro._report.analysis import summary
 from torch_repro._report.analysis.page import page_text
@@ -20,7 +21,6 @@ from torch_repro._report.markdown import with_findings
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
 from torch_repro._store.ignoring import ignore_blobs
-from torch_repro._store.manifest import WRONG_RESULTS
 from torch_repro._store.repro import ANALYSIS, MANIFEST, MINIFIED, OTHERS, REPORT, STANDALONE, STORAGES, Repro
 
 
@@ -36,9 +36,7 @@ class AnalyzeOptions:
     sources: tuple[Path, ...] = ()
 
 
-def analyze(
-    repro: Repro, options: AnalyzeOptions, say: Callable[[str], None]
-) -> tuple[Analysis, Path] | None:
+def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[Analysis, Path] | None:
     """Gives the analysis and its directory, or None for a repro that passes."""
     out = destination_for("analyze", repro, options.out)
     case, minified = stored.case_of(repro), _given_minified(repro, options.minified)
@@ -53,10 +51,10 @@ def analyze(
             graph = case if subject.path == repro.path else stored.case_of(subject)
             replay_options = replace(stored.replay_options_of(manifest), locate=False)
             return AblationRunner(
-                workers, blobs, graph, expected, replay_options, timeouts, manifest.attempts, work, say
+                workers, blobs, graph, expected, replay_options, timeouts, manifest.attempts, work, progress
             )
 
-        say(f"replaying {case.op_count:,} operations")
+        progress.enter("replaying the repro", case.size_in_words)
         original = runner_for(repro)
         verdict = judge.on_recorded_hardware(original.trial().verdict, repro.manifest.hardware)
         if verdict.value == "passed":
@@ -77,9 +75,12 @@ def analyze(
             repro, minified, original.expected = replace(repro, manifest=seen), None, failure
         if not minified:
             reducing = minify.MinifyOptions(work / MINIFIED, timeout=options.timeout, workers=workers)
-            minified = minify.minify(repro, reducing, lambda line: say(f"minifying: {line}")).repro
+            minified = minify.minify(repro, reducing, progress).repro
         others = map(Repro.open, sorted(minified.path.glob(f"{OTHERS}/*/{MANIFEST}")))
-        minified_forms = [minified, *(other for other in others if other.manifest.kind in WRONG_RESULTS)]
+        minified_forms = [
+            minified,
+            *(other for other in others if KINDS[other.manifest.kind].is_wrong_result),
+        ]
         seen = replace(seen, toolchain=verdict.observation.toolchain or seen.toolchain)
         analysis = analysis_of(
             original, list(map(runner_for, minified_forms)), seen, options.max_workarounds, notes
@@ -106,7 +107,7 @@ def _write(directory: Path, analysis: Analysis, minified: Repro, roots: list[Pat
     texts = {
         DATA: json.dumps(summary.as_data(analysis), indent=2) + "\n",
         PAGE: page_text(analysis, roots),
-        REPORT: with_findings(report, analysis.culprit.name, [item.title for item in analysis.workarounds]),
+        REPORT: with_findings(report, analysis.culprit, [item.title for item in analysis.workarounds]),
     }
     for index, workaround in enumerate(analysis.workarounds):
         texts[summary.workaround_file(index)] = summary.workaround_text(workaround)

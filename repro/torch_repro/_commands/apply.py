@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from torch_repro._capture.program import Program
 from torch_repro._capture.startup_hooks import StartupHook, with_startup_hooks
 from torch_repro._commands.capture import Captured, capture
 from torch_repro._errors import ReproError
+from torch_repro._progress import Progress
 from torch_repro._report.analysis.summary import DATA, workaround_file
 from torch_repro._store import limits
 from torch_repro._store.files import read_text, scratch
@@ -39,7 +40,7 @@ class Applied:
 
 
 def capture_applying(
-    path: Path, command: Sequence[str], options: CaptureOptions, say: Callable[[str], None], *, baseline: bool
+    path: Path, command: Sequence[str], options: CaptureOptions, progress: Progress, *, baseline: bool
 ) -> Applied:
     """The run without the workaround comes first, so that what the job leaves behind is from the good run."""
     workaround = _workaround_at(path)
@@ -48,20 +49,20 @@ def capture_applying(
         (before := work / "before").mkdir()
         (after := work / "after").mkdir()
         if baseline and shutil.which(command[0]):
-            say(f"timing up to {step_times.TIMED_STEPS} steps without the workaround")
+            progress.say(f"timing up to {step_times.TIMED_STEPS} steps without the workaround")
             timing = StartupHook(
                 "applying", {step_times.STEPS_VARIABLE: str(before), step_times.STOP_VARIABLE: "1"}
             )
             program = Program([*_SILENTLY, *command], with_startup_hooks(work, [timing], os.environ))
             if -program.wait() in (signal.SIGINT, signal.SIGTERM):
                 raise KeyboardInterrupt
-        say("running under the workaround")
+        progress.say("running under the workaround")
         variables = {
             step_times.STEPS_VARIABLE: str(after),
             step_times.CODE_VARIABLE: str(workaround.absolute()),
         }
         earlier = set(options.out.absolute().glob("*"))
-        captured = capture(command, options, say, startup_hooks=[StartupHook("applying", variables)])
+        captured = capture(command, options, progress, startup_hooks=[StartupHook("applying", variables)])
         for repro in map(Repro.open, set(captured.summary.repros) - earlier):
             note = f"Captured and verified under the workaround {workaround.name}, which a replay does not apply."
             update_manifest(repro, replace(repro.manifest, notes=(*repro.manifest.notes, note)))

@@ -1,7 +1,7 @@
 """Runs a program, and writes a repro for each failure of its compiled graphs."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from torch_repro._capture.collector import Collector
@@ -10,6 +10,7 @@ from torch_repro._capture.program import Program, shell_status
 from torch_repro._capture.startup_hooks import StartupHook, capture_hook, with_startup_hooks
 from torch_repro._capture.summary import CaptureSummary, Skip
 from torch_repro._capture.torch_variables import take_over
+from torch_repro._progress import Progress
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,22 @@ class Captured:
 def capture(
     command: Sequence[str],
     options: CaptureOptions,
-    say: Callable[[str], None],
+    progress: Progress,
     environment: Mapping[str, str] = os.environ,
     startup_hooks: Sequence[StartupHook] = (),
 ) -> Captured:
     """`startup_hooks` start inside the program too."""
-    options, environment = take_over(options, environment, say)
-    collector = Collector(replace(options, out=options.out.absolute()), say, lambda pids: program.end(pids))
+    options, environment = take_over(options, environment, progress.say)
+    collector = Collector(
+        replace(options, out=options.out.absolute()), progress, lambda pids: program.end(pids)
+    )
     with collector.listening() as address:
         session = capture_hook(address)
         program = Program(command, with_startup_hooks(address.parent, [*startup_hooks, session], environment))
         status = program.wait()
-        collector.status.set_result(status)
-    for call in sorted(options.failed_before - collector.builder.checked_calls):
-        collector.builder.skip(Skip(f"call {call} is one that failed before, and this run did not check it"))
-    return Captured(collector.builder.summary, 0 if collector.stopped else shell_status(status))
+        collector.checks.status.set_result(status)
+    for call in sorted(options.failed_before - collector.checks.builder.checked_calls):
+        collector.checks.builder.skip(
+            Skip(f"call {call} is one that failed before, and this run did not check it")
+        )
+    return Captured(collector.checks.builder.summary, 0 if collector.checks.stopped else shell_status(status))

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands.capture import Captured, capture
 from torch_repro._commands.explain import explaining
 from torch_repro._errors import Exit
+from torch_repro._failures.kinds import KINDS
+from torch_repro._progress import Progress
 from torch_repro._replay.stored import failure_of
-from torch_repro._store.manifest import WRONG_RESULTS
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.manifest_yaml import read_manifest
 from torch_repro._store.repro import Repro
@@ -44,14 +45,14 @@ class Findings:
     def ended_by_known_failure(self) -> bool:
         """A wrong result ends no program, so it excuses no exit status."""
         kinds = {read_manifest(path).kind for path in self.allowed}
-        return bool(self.captured.program_status and kinds.difference(WRONG_RESULTS))
+        return bool(self.captured.program_status) and not all(KINDS[kind].is_wrong_result for kind in kinds)
 
 
 def compile_test(
     command: Sequence[str],
     known: Sequence[Path],
     out: Path,
-    progress: Callable[[str], None],
+    progress: Progress,
     *,
     environment: Mapping[str, str] = os.environ,
     max_graph_breaks: int | None = None,

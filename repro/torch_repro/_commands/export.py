@@ -10,6 +10,7 @@ from torch_repro._case.parser import parse_case
 from torch_repro._commands.gate import minified_with_blobs
 from torch_repro._commands.minify import MinifyOptions, Result, minify
 from torch_repro._errors import ReproError
+from torch_repro._progress import Progress
 from torch_repro._reduce.graph.scrubbing import may_read_numbers, numbers_in
 from torch_repro._store.files import publish, scratch
 from torch_repro._store.manifest_edit import update_manifest
@@ -25,7 +26,7 @@ class Export:
     kept: dict[str, list[str]]
 
 
-def export(repro: Repro, out: Path, say: Callable[[str], None]) -> Export:
+def export(repro: Repro, out: Path, progress: Progress) -> Export:
     destination = Path(os.path.abspath(out))
     taken = ReproError(f"{out} exists, and export replaces nothing: remove it, or choose another --out.")
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
@@ -33,7 +34,9 @@ def export(repro: Repro, out: Path, say: Callable[[str], None]) -> Export:
     # Under Bazel, `repro.path` holds links to the source tree, and no build file.
     home = (repro.path / MANIFEST).resolve().parent
     with scratch(destination.resolve().parent) as staging:
-        result = minify(_starting_point(repro, say), MinifyOptions(out=staging / "export", scrub=True), say)
+        result = minify(
+            _starting_point(repro, progress.say), MinifyOptions(out=staging / "export", scrub=True), progress
+        )
         shutil.rmtree(result.repro.path / OTHERS, ignore_errors=True)
         shared = update_manifest(result.repro, replace(result.repro.manifest, local_only=False))
         given = libraries_of(home, destination, shared.manifest)

@@ -22,11 +22,11 @@ class Judgement:
         return self.status == Exit.OK
 
 
-def gate(repro: Repro, progress: Callable[[str], None]) -> Judgement:
+def gate(repro: Repro, say: Callable[[str], None]) -> Judgement:
     verdicts: dict[str, Verdict] = {}
     try:
-        for form, candidate in _forms(repro, progress).items():
-            progress(f"Running the {form} form.")
+        for form, candidate in _forms(repro, say).items():
+            say(f"Running the {form} form.")
             verdicts[form] = run(candidate)
             # The minified form can show that the bug is there. Only the original can show that it is gone.
             if verdicts[form].value == "reproduced":
@@ -42,16 +42,16 @@ def gate(repro: Repro, progress: Callable[[str], None]) -> Judgement:
     return Judgement(status, "\n".join(lines), {form: verdict.value for form, verdict in verdicts.items()})
 
 
-def minified_with_blobs(repro: Repro, progress: Callable[[str], None]) -> Repro | None:
+def minified_with_blobs(repro: Repro, say: Callable[[str], None]) -> Repro | None:
     minified = repro.fresh_minified()
     if minified and not all(minified.blobs.path(digest).exists() for digest in minified.manifest.blobs):
-        progress(f"This checkout lacks the blobs of {minified.path}, so that form is left out.")
+        say(f"This checkout lacks the blobs of {minified.path}, so that form is left out.")
         return None
     return minified
 
 
-def _forms(repro: Repro, progress: Callable[[str], None]) -> dict[str, Repro]:
-    minified = minified_with_blobs(repro, progress)
+def _forms(repro: Repro, say: Callable[[str], None]) -> dict[str, Repro]:
+    minified = minified_with_blobs(repro, say)
     return ({"minified": minified} if minified else {}) | {"original": repro}
 
 

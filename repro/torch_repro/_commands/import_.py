@@ -15,17 +15,17 @@ from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import RUN, for_each_phase
 from torch_repro._failures.verdict import Observation
 from torch_repro._importing.sources import Script, checked, find_scripts, find_sources
-from torch_repro._importing.tasks import Reading, Request
+from torch_repro._importing.tasks import Reading, ReadScript, Request
 from torch_repro._replay import judge
-from torch_repro._replay.filing import TITLES, file_repro, manifest_for
+from torch_repro._replay.filing import file_repro, manifest_for
 from torch_repro._replay.indices import find_index_values, possible_indices
 from torch_repro._replay.options import ReplayOptions
+from torch_repro._replay.tasks import ReadHardware, ReadToolchain, Replay
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
-from torch_repro._store.manifest import UNWANTED, Hardware, Toolchain
 from torch_repro._torch.compat.spelling import INDUCTOR_RANDOM
 from torch_repro._workers.launch import Launch
-from torch_repro._workers.pool import Job, Workers
+from torch_repro._workers.pool import Workers
 
 _GIVE_THE_DATA = "name its saved storages with --save-dir, or use `torch-repro capture` on the program"
 
@@ -100,10 +100,8 @@ class _Importer:
         self._failures: list[Failure] = []
 
     def take(self, script: Script) -> None:
-        arguments = (script, self._request, self._blobs)
-        reading: Reading = self._pool(self._request.needs_gpu(script)).call(
-            # A script changes its process, so no other job shares that.
-            Job("torch_repro._torch.worker.importing.reading:read", arguments, code=object())
+        reading = self._pool(self._request.needs_gpu(script)).call(
+            ReadScript(script, self._request, self._blobs)
         )
         if (key := (reading.case, reading.tracing_mode, reading.check_str)) in self._taken:
             return
@@ -130,7 +128,7 @@ class _Importer:
                     f"{script.name} cannot be judged, as no valid random indices were found for `{unsatisfied}`: "
                     f"{_GIVE_THE_DATA}."
                 )
-            if seen.failure and not seen.failure.signature.message.startswith(UNWANTED):
+            if seen.failure and not seen.failure.lacks_check_str:
                 self._file(reading, case, replay_options, seen.failure)
                 return
             first = first or seen
@@ -180,17 +178,14 @@ class _Importer:
     def _replay(self, case: Case, replay_options: ReplayOptions) -> Observation:
         timeouts = for_each_phase(self._options.timeout)
         workers = self._pool(case.device != "cpu")
-        return judge.observation_of(
-            judge.submit(workers, SerializedCase.of(case, self._blobs), replay_options, timeouts).result()
-        )
+        return judge.observe(workers, Replay(SerializedCase.of(case, self._blobs), replay_options), timeouts)
 
     def _file(self, reading: Reading, case: Case, replay_options: ReplayOptions, failure: Failure) -> None:
         if any(failure.is_same(filed) for filed in self._failures):
             return
         self._failures.append(failure)
         workers, device = self._pool(case.device != "cpu"), case.device
-        toolchain: Toolchain = workers.call(Job("torch_repro._torch.compat.process:toolchain"))
-        hardware: Hardware = workers.call(Job("torch_repro._torch.compat.process:hardware", (device,)))
+        toolchain, hardware = workers.call(ReadToolchain()), workers.call(ReadHardware(device))
         manifest = replace(
             manifest_for(case, failure, replay_options, toolchain, self._options.timeout),
             notes=reading.notes,
@@ -206,7 +201,7 @@ class _Importer:
             import_roots=filter(None, reading.modules.values()),
             build_system=self._options.build_system,
         )
-        self._say(f"{TITLES[failure.kind]}: {failure.summary}\n  saved as {os.path.relpath(path)}")
+        self._say(f"{failure.traits.title}: {failure.summary}\n  saved as {os.path.relpath(path)}")
         self.imported.repros.append(path)
         self.imported.notes += reading.notes
         self.imported.random_data |= reading.random_data

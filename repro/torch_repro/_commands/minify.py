@@ -16,23 +16,26 @@ from torch_repro._case.parser import parse_case
 from torch_repro._commands.destination import destination_for, files_of, install, is_complete_result
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.kinds import KINDS
 from torch_repro._failures.verdict import Verdict
+from torch_repro._progress import Progress
+from torch_repro._reduce.graph.domain import GraphProblem, graph_domain
 from torch_repro._reduce.graph.names import with_short_names, without_sources
-from torch_repro._reduce.graph.oracle import TRIES_WHEN_BROKEN, WorkerOracle
+from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._reduce.graph.reduction import Reduction, reduce, require_reproduced
 from torch_repro._reduce.graph.scrubbing import NumberHidingOracle, private_parts, with_synthetic_values
 from torch_repro._replay import stored
 from torch_repro._replay.filing import name_for, relative_roots
+from torch_repro._replay.tasks import ReadToolchain
 from torch_repro._report.disclosure import disclosure
 from torch_repro._report.minified import MinifiedWriter
 from torch_repro._search.journal import JOURNAL, Journal, journal_key
-from torch_repro._search.problem import Problem
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish_over, scratch
-from torch_repro._store.manifest import WRONG_RESULTS, Cause, Manifest, Minified, Origin
+from torch_repro._store.manifest import Cause, Manifest, Minified, Origin
 from torch_repro._store.repro import MANIFEST, MINIFIED, OTHERS, Repro
 from torch_repro._workers.launch import installed_torch
-from torch_repro._workers.pool import Job, Workers
+from torch_repro._workers.pool import Workers
 
 # How many of the last accepted cases are tried in a fresh process, before the original.
 _MOST_CONFIRMATIONS = 3
@@ -86,12 +89,12 @@ class Result:
         return sorted(path.parent for path in self.repro.path.glob(f"{OTHERS}/*/{MANIFEST}"))
 
 
-def minify(repro: Repro, options: MinifyOptions, say: Callable[[str], None]) -> Result:
+def minify(repro: Repro, options: MinifyOptions, progress: Progress) -> Result:
     started = time.monotonic()
     out = destination_for("minify", repro, options.out)
     case = stored.case_of(repro)
     resumed = options.resume and _result_of(repro, options.resume, options)
-    with scratch(out.resolve().parent) as work, _progress_file(out) as progress:
+    with scratch(out.resolve().parent) as work, _growing_journal(out) as journal_file:
         staged = work / MINIFIED
         if resumed and _is_final(resumed):
             _copy_result(resumed.path, staged)
@@ -99,18 +102,20 @@ def minify(repro: Repro, options: MinifyOptions, say: Callable[[str], None]) -> 
         else:
             # Each journal says for itself which search it is of.
             places = [out, *([options.resume] if options.resume else [])]
-            journals = [path for place in places for path in (_progress_path(place), place / JOURNAL)]
+            journals = [path for place in places for path in (_growing_journal_path(place), place / JOURNAL)]
             try:
-                problem = _Minification(repro, case, options, out, say, started).run(work, journals, progress)
+                problem = _Minification(repro, case, options, out, progress, started).run(
+                    work, journals, journal_file
+                )
             except (CannotJudge, DoesNotFail) as error:
-                progress.truncate(0) if isinstance(error, DoesNotFail) else None
+                journal_file.truncate(0) if isinstance(error, DoesNotFail) else None
                 raise type(error)(f"{repro.path}: {error}") from None
             queries = problem.queries if options.resume else problem.new_queries
         complete = Result(Repro.open(staged), 0).record.complete
         if complete or not is_complete_result(out, repro):
             install("minify", staged, out)
         elif _result_of(repro, out, options):
-            say("The earlier result is complete, so it stays.")
+            progress.say("The earlier result is complete, so it stays.")
         else:
             raise ReproError(
                 f"The search was cut short, so the complete result in {out} stays, which was made with other "
@@ -118,7 +123,7 @@ def minify(repro: Repro, options: MinifyOptions, say: Callable[[str], None]) -> 
             )
         # A scrubbed result holds no journal, so an incomplete one goes on from the file beside it.
         if complete or not options.scrub:
-            progress.truncate(0)
+            journal_file.truncate(0)
     return Result(Repro.open(out), queries)
 
 
@@ -142,15 +147,15 @@ def _copy_result(result: Path, staged: Path) -> None:
         shutil.copyfile(result / name, staged / name)
 
 
-def _progress_path(out: Path) -> Path:
+def _growing_journal_path(out: Path) -> Path:
     out = Path(os.path.abspath(out))
     return out.with_name(f".{out.name}.{JOURNAL}")
 
 
 @contextlib.contextmanager
-def _progress_file(out: Path) -> Iterator[IO[str]]:
+def _growing_journal(out: Path) -> Iterator[IO[str]]:
     """The journal while it grows, which is what survives `kill -9`. Its lock keeps a second run out."""
-    path = _progress_path(out)
+    path = _growing_journal_path(out)
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -169,13 +174,13 @@ class _Minification:
     case: Case
     options: MinifyOptions
     out: Path
-    say: Callable[[str], None]
+    progress: Progress
     started: float
 
-    def run(self, work: Path, journals: list[Path], progress: IO[str]) -> Problem:
+    def run(self, work: Path, journals: list[Path], journal_file: IO[str]) -> GraphProblem:
         repro, manifest, options = self.repro, self.repro.manifest, self.options
         expected = stored.failure_of(manifest)
-        wrong_result = manifest.kind in WRONG_RESULTS
+        wrong_result = KINDS[manifest.kind].is_wrong_result
         replay_options = replace(
             stored.replay_options_of(manifest),
             accuracy=wrong_result,
@@ -183,6 +188,7 @@ class _Minification:
             builds=_needs_building(manifest),
         )
         blobs = Blobs((work / "values", *repro.blobs.directories))
+        self.progress.enter("minifying", self.case.size_in_words)
         with contextlib.ExitStack() as stack:
             workers = options.workers or stack.enter_context(
                 stored.warm_workers(repro, options.jobs, build=replay_options.builds)
@@ -191,20 +197,20 @@ class _Minification:
             fresh = stack.enter_context(stored.fresh_workers(repro))
             timeouts = stored.timeouts_of(manifest, options.timeout)
             oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self._is_over)
-            toolchain = workers.call(Job("torch_repro._torch.compat.process:toolchain"))
+            toolchain = workers.call(ReadToolchain())
             trusted = repro.is_as_verified and toolchain.torch == manifest.toolchain.torch
             journal = Journal(
-                journal_key(repro.stable_digest, toolchain, timeouts), progress, terse=options.scrub
+                journal_key(repro.stable_digest, toolchain, timeouts), journal_file, terse=options.scrub
             )
             for path in journals:
                 journal.read(path)
-            problem = Problem(
-                NumberHidingOracle(oracle) if options.scrub else oracle,
+            problem = GraphProblem(
+                graph_domain(NumberHidingOracle(oracle) if options.scrub else oracle),
                 journal,
                 options.max_queries,
                 manifest.attempts,
+                on_trial=self.progress.count_trial,
             )
-            self.say(f"operations: {self.case.op_count:,}, bytes: {self.case.tensor_bytes:,}")
             try:
                 reduction = self._reduce(problem, expected, trusted)
             except DoesNotFail:
@@ -216,10 +222,12 @@ class _Minification:
                 reduction = self._reduce(problem, expected, trusted)
             except CannotJudge:
                 # With no failure among them, the answers tell of this environment and not of the repro.
-                progress.truncate(0) if not any(seen.failure for seen in journal.answers.values()) else None
+                journal_file.truncate(0) if not any(
+                    seen.failure for seen in journal.answers.values()
+                ) else None
                 raise
             if options.scrub:
-                reduction = self._scrubbed(reduction, problem, expected, progress)
+                reduction = self._scrubbed(reduction, problem, expected, journal_file)
             oracle.should_stop = bool
             self._write(
                 work / MINIFIED, reduction, expected, problem, MinifiedWriter(oracle, fresh, problem.attempts)
@@ -230,22 +238,21 @@ class _Minification:
         budget = self.options.budget
         return self.options.interrupted() or (budget is not None and time.monotonic() - self.started > budget)
 
-    def _reduce(self, problem: Problem, expected: Failure, trusted: bool) -> Reduction:
+    def _reduce(self, problem: GraphProblem, expected: Failure, trusted: bool) -> Reduction:
         def report(case: Case, how: str) -> None:
-            sizes = f"operations: {case.op_count:,}, bytes: {case.tensor_bytes:,}"
-            self.say(f"{sizes}, verdicts: {problem.queries} ({how})")
+            self.progress.enter(f"minifying ({how})", case.size_in_words)
 
         return reduce(problem, self.case, expected, trusted=trusted, report=report)
 
     def _scrubbed(
-        self, reduction: Reduction, problem: Problem, expected: Failure, progress: IO[str]
+        self, reduction: Reduction, problem: GraphProblem, expected: Failure, journal_file: IO[str]
     ) -> Reduction:
         """Has only cases that hold none of the user's values."""
-        self.say("looking for synthetic values that fail too")
+        self.progress.enter("looking for synthetic values that fail too")
         case = with_synthetic_values(problem, reduction.history[-1], expected)
         if left := private_parts(case):
             # The journal names source lines, so it stays only while there is something to go on with.
-            progress.truncate(0) if not self._has_ended(problem) else None
+            journal_file.truncate(0) if not self._has_ended(problem) else None
             raise ReproError(
                 f"{self.repro.path} cannot be scrubbed: {self._why_private(problem)} {', '.join(left)}."
             )
@@ -256,24 +263,29 @@ class _Minification:
         complete = reduction.complete and (len(others) == len(tried) or not self._has_ended(problem))
         return replace(reduction, history=[case], others=others, complete=complete)
 
-    def _has_ended(self, problem: Problem) -> bool:
+    def _has_ended(self, problem: GraphProblem) -> bool:
         return self._is_over() or problem.new_queries == problem.max_queries
 
-    def _why_private(self, problem: Problem) -> str:
+    def _why_private(self, problem: GraphProblem) -> str:
         if self._has_ended(problem):
             return "the search ended before it replaced the saved data of"
         return "no synthetic values fail too, so the bug needs the saved data of"
 
     def _write(
-        self, staged: Path, reduction: Reduction, expected: Failure, problem: Problem, writer: MinifiedWriter
+        self,
+        staged: Path,
+        reduction: Reduction,
+        expected: Failure,
+        problem: GraphProblem,
+        writer: MinifiedWriter,
     ) -> None:
-        self.say("confirming the result in a fresh process")
+        self.progress.enter("confirming the result in a fresh process")
         tidy = self._presentable(reduction.history[-1])
         fallbacks = [*reduction.history[: -_MOST_CONFIRMATIONS - 1 : -1], reduction.history[0]]
         for case in [tidy, *([] if self.options.scrub else fallbacks)]:
             complete = reduction.complete and case.op_count == tidy.op_count
             manifest = functools.partial(self._manifest, case, problem, complete, self.out)
-            if (verdict := _confirm(writer, staged, case, expected, manifest)).value == "reproduced":
+            if (verdict := writer.write(staged, case, expected, manifest)).value == "reproduced":
                 break
         require_reproduced(verdict)
         if not complete and not self.options.scrub:
@@ -281,7 +293,7 @@ class _Minification:
         for failure, other in reduction.others if complete else ():
             other, place = self._presentable(other), staged.with_name("other")
             manifest = functools.partial(self._manifest, other, problem, False, self.out / OTHERS / "name")
-            if _confirm(writer, place, other, failure, manifest).value == "reproduced":
+            if writer.write(place, other, failure, manifest).value == "reproduced":
                 (staged / OTHERS).mkdir(exist_ok=True)
                 publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
 
@@ -289,7 +301,13 @@ class _Minification:
         return without_sources(with_short_names(case)) if self.options.scrub else with_short_names(case)
 
     def _manifest(
-        self, case: Case, problem: Problem, complete: bool, place: Path, verdict: Verdict, standalone: bool
+        self,
+        case: Case,
+        problem: GraphProblem,
+        complete: bool,
+        place: Path,
+        verdict: Verdict,
+        standalone: bool,
     ) -> Manifest:
         parent, failure, scrub = self.repro.manifest, verdict.failure, self.options.scrub
         assert failure
@@ -321,25 +339,12 @@ class _Minification:
         )
 
 
-def _confirm(
-    writer: MinifiedWriter,
-    place: Path,
-    case: Case,
-    expected: Failure,
-    manifest: Callable[[Verdict, bool], Manifest],
-) -> Verdict:
-    """A killed worker says nothing of the case, so it must not make a larger one the result."""
-    for _ in range(TRIES_WHEN_BROKEN):
-        verdict = writer.write(place, case, expected, manifest)
-        if verdict.observation.outcome != "broken":
-            return verdict
-    raise CannotJudge(verdict.detail)
-
-
 def _needs_building(manifest: Manifest) -> bool:
     """An error in a pass, a lowering or a code generator is met before the C++ compiler is called."""
     in_building = any(
         part in frame for frame in manifest.signature.frames for part in ("codecache", "cpp_builder")
     )
-    early = manifest.kind == "compile_error" and manifest.stage != "aoti" and not manifest.state.backward
+    early = (
+        KINDS[manifest.kind].may_precede_build and manifest.stage != "aoti" and not manifest.state.backward
+    )
     return in_building or not early

@@ -1,23 +1,14 @@
 """Every repro below a directory, and what another toolchain makes of each."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._bazel.build import Built, Failed, build
-from torch_repro._bazel.client import Client
-from torch_repro._bazel.packages import label_of
 from torch_repro._case.parser import parse_case
-from torch_repro._commands.run import run
 from torch_repro._errors import ReproError, system_error
-from torch_repro._failures.verdict import Observation, Verdict
-from torch_repro._store import schema
+from torch_repro._failures.verdict import Verdict
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import MANIFEST, MINIFIED, SOURCE, Repro, find_repros
 from torch_repro._targets.writer import rewrite_targets
-
-# The toolchain that is this Python's own torch.
-INSTALLED = "installed"
 
 _CHANGES = {
     ("fail", "reproduced"): "kept",
@@ -60,51 +51,6 @@ def _minified(repro: Repro) -> str:
     if result := repro.fresh_minified():
         return "fresh" if result.manifest.minified and result.manifest.minified.complete else "partial"
     return "stale" if (repro.path / MINIFIED / MANIFEST).exists() else "no"
-
-
-def judge_all(
-    repros: Sequence[Repro], toolchain: str, bazel_flags: Sequence[str], progress: Callable[[str], None]
-) -> list[Verdict]:
-    if toolchain == INSTALLED:
-        return [_judge_here(repro, progress) for repro in repros]
-    if not repros:
-        return []
-    client = Client.around(repros[0].path, bazel_flags)
-    targets = [_verdict_target(repro, client) for repro in repros]
-    labels = [target for target in targets if isinstance(target, str)]
-    results = build(client, labels, f"--{client.workspace.rules}:toolchain={toolchain}") if labels else {}
-    return [_read_verdict(results[target]) if isinstance(target, str) else target for target in targets]
-
-
-def _verdict_target(repro: Repro, client: Client) -> str | Verdict:
-    """The label of the action that judges it, or else the verdict that says why there is none."""
-    try:
-        label = label_of(repro.path, client.workspace)
-    except ReproError as error:
-        return _unjudged(str(error))
-    if not label:
-        return _unjudged(f"It has no target in the workspace {client.workspace.root}.")
-    return "{}:_{}.verdict".format(*label.split(":"))
-
-
-def _judge_here(repro: Repro, progress: Callable[[str], None]) -> Verdict:
-    progress(f"Running {repro.path}.")
-    try:
-        return run(repro)
-    except ReproError as error:
-        return _unjudged(str(error))
-    except OSError as error:
-        return _unjudged(str(system_error(error, repro.path)))
-
-
-def _read_verdict(result: Built | Failed) -> Verdict:
-    return (
-        schema.from_plain(Verdict, result.summary) if isinstance(result, Built) else _unjudged(result.message)
-    )
-
-
-def _unjudged(reason: str) -> Verdict:
-    return Verdict("unjudged", Observation("broken", detail=reason), reason)
 
 
 def change_of(repro: Repro, verdict: Verdict) -> str:

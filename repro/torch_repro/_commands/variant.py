@@ -94,7 +94,11 @@ def compiled_otherwise(case: Case, changes: Changes, where: Path) -> Case:
     if changes.only_fwd:
         case = case.with_state(backward=False, compiled_autograd=False)
     if changes.tracing_mode:
-        return with_dynamic_sizes(case) if changes.tracing_mode == "symbolic" else with_static_sizes(case)
+        return (
+            with_dynamic_sizes(case)
+            if changes.tracing_mode == "symbolic"
+            else with_static_sizes(case, case.symbols)
+        )
     return case
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from torch_repro._errors import Exit
+from torch_repro._errors import Exit, MachineFault
 from torch_repro._failures.failure import Failure
 from torch_repro._store.manifest import Hardware, Toolchain
 
@@ -34,6 +34,12 @@ class Observation:
     hardware: Hardware | None = None
     program_failure: Failure | None = None
 
+    def unless_broken(self) -> "Observation":
+        """Gives itself, or raises MachineFault if the machine spoiled the run."""
+        if self.outcome == "broken":
+            raise MachineFault(self.detail)
+        return self
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -50,6 +56,9 @@ class Verdict:
         if observation.outcome in ("passed", "invalid"):
             return cls(observation.outcome, observation, observation.detail)
         return cls("unjudged", observation, observation.detail)
+
+    def is_not_a_pass(self) -> bool:
+        return self.value != "passed"
 
     @property
     def failure(self) -> Failure | None:

@@ -1,11 +1,14 @@
-"""What the command and its worker tell each other."""
+"""The worker task of `import`, with what it is told and what it finds."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch_repro._case.case import Case
 from torch_repro._importing.devices import accelerators_in
 from torch_repro._importing.sources import Script
+from torch_repro._store.blobs import Blobs
+from torch_repro._workers.task import Task
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,17 @@ class Reading:
     strict_accuracy: bool
     check_str: str
     tracing_mode: str = ""
+
+
+@dataclass(frozen=True)
+class ReadScript(Task[Reading]):
+    """Runs what a script sets up, and reads a case from it. Its tensors are saved in `blobs`."""
+
+    script: Script
+    request: Request
+    blobs: Blobs
+
+    @property
+    def user_code(self) -> Hashable:
+        # A script changes its process, so no other task may share that.
+        return object()

@@ -4,16 +4,13 @@ from torch_repro._case.case import Case
 from torch_repro._case.edit import dotted_names
 from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._replay.tasks import CheckOperators, MisdeclaredOperator
 from torch_repro._store.blobs import Blobs
-from torch_repro._workers.pool import Job, Workers
+from torch_repro._workers.pool import Workers
 
 
-def misdeclared_operators(workers: Workers, case: Case, blobs: Blobs) -> tuple[str, ...]:
-    """A sentence for each operator whose schema or fake kernel is wrong. The compiler relies on both."""
+def misdeclared_operators(workers: Workers, case: Case, blobs: Blobs) -> list[MisdeclaredOperator]:
+    """Gives the operators whose schema or fake kernel is wrong. The compiler relies on both."""
     if not any(map(is_custom_operator, dotted_names(case))):
-        return ()
-    serialized = SerializedCase.of(case, blobs)
-    sentences: tuple[str, ...] = workers.call(
-        Job("torch_repro._torch.worker.operator_calls:complaints", (serialized,), code=serialized.code)
-    )
-    return sentences
+        return []
+    return workers.call(CheckOperators(SerializedCase.of(case, blobs)))

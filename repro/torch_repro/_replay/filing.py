@@ -14,6 +14,7 @@ from torch_repro._case.parser import parse_case
 from torch_repro._case.printer import print_case, print_function
 from torch_repro._errors import ReproError
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.kinds import KINDS
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._replay.refilling import refill
 from torch_repro._store.blobs import Blobs
@@ -21,15 +22,6 @@ from torch_repro._store.files import publish, scratch
 from torch_repro._store.manifest import FORMAT, Manifest, Toolchain
 from torch_repro._store.repro import MANIFEST, Repro
 from torch_repro._targets import write_targets
-
-TITLES = {
-    "accuracy": "Wrong result",
-    "compile_error": "Compile error",
-    "runtime_error": "Run-time error",
-    "crash": "Crash",
-    "hang": "Hang",
-    "nondeterminism": "Nondeterministic result",
-}
 
 
 def manifest_for(
@@ -44,7 +36,7 @@ def manifest_for(
         verified=True,
         strict_accuracy=replay_options.strict,
         check_str=replay_options.check_str,
-        timeout=timeout if failure.kind == "hang" else None,
+        timeout=timeout if failure.traits.is_timeout else None,
         suspects=failure.suspects,
         toolchain=toolchain,
     )
@@ -54,7 +46,7 @@ def write_repro(directory: Path, case: Case, manifest: Manifest, blobs: Blobs) -
     """Fills a staging directory. The manifest gets its stage, state and blobs from the case."""
     sizes = {digest: blobs.size(digest) for digest in case.blobs}
     manifest = replace(manifest, format=FORMAT, stage=case.stage, state=case.state, blobs=sizes)
-    source = print_case(case, f"{TITLES[manifest.kind]} under torch.compile.")
+    source = print_case(case, f"{KINDS[manifest.kind].title} under torch.compile.")
     digest = Repro(directory, manifest, source, blobs).digest if manifest.verified else ""
     return Repro.write(directory, replace(manifest, verified_digest=digest), source, blobs)
 

@@ -1,27 +1,16 @@
 """Asks a worker for the values of a case's generated index tensors. `index_search` does the work."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 
 from torch_repro._case.case import Case
 from torch_repro._case.edit import dotted_names
-from torch_repro._case.inputs import Data, Full, Randint, Randn
+from torch_repro._case.inputs import Full, Randint, Randn
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._replay.tasks import FindIndexValues, IndexValues
 from torch_repro._store.blobs import Blobs
-from torch_repro._workers.pool import Job, Workers
+from torch_repro._workers.pool import Workers
 
 _INTEGER_CASTS = {".long", ".int", "torch.int64", "torch.long", "torch.int32", "torch.int"}
-
-
-@dataclass(frozen=True)
-class IndexValues:
-    """`unsatisfied` names an operator for which no valid indices were found, or is empty."""
-
-    data: dict[str, Data]
-    unsatisfied: str = ""
-
-    def applied_to(self, case: Case) -> Case:
-        return case.with_inputs({name: replace(case.tensors[name], data=d) for name, d in self.data.items()})
 
 
 def possible_indices(case: Case, among: Collection[str]) -> list[str]:
@@ -41,7 +30,6 @@ def find_index_values(
     workers: Workers, case: Case, blobs: Blobs, names: list[str], timeouts: dict[str, float]
 ) -> IndexValues:
     """A graph that cannot be run keeps its values, and its replay then says what is wrong with it."""
-    serialized = SerializedCase.of(case, blobs)
-    job = Job("torch_repro._torch.worker.index_search:search", (serialized, names), timeouts, serialized.code)
-    result = workers.submit(job).result()
-    return result if isinstance(result, IndexValues) else IndexValues({})
+    return workers.try_call(FindIndexValues(SerializedCase.of(case, blobs), names), timeouts) or IndexValues(
+        {}
+    )

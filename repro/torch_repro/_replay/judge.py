@@ -1,8 +1,7 @@
 """Asks workers for verdicts."""
 
-import math
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,53 +9,44 @@ from torch_repro._case.serialized import SerializedCase
 from torch_repro._failures import messages
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import EAGER, SETUP
+from torch_repro._failures.retries import retry_flaky
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._replay.options import ReplayOptions
-from torch_repro._store.manifest import Hardware, Signature
-from torch_repro._workers.pool import Job, Pending, WorkerExit, Workers, last_line
+from torch_repro._replay.tasks import Replay
+from torch_repro._store.manifest import Hardware, KindName, Signature
+from torch_repro._workers.pool import Workers
+from torch_repro._workers.task import Task, WorkerExit
 
 # What a fault of the process's own raises. Other signals come from outside, such as the kill for memory.
 CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGBUS, signal.SIGTRAP)
 
-_MISS_CHANCE = 0.001
-_MOST_ATTEMPTS = 50
+
+def observe(workers: Workers, task: Task[Observation], timeouts: Mapping[str, float]) -> Observation:
+    """Waits for a replay. A worker that dies or hangs gives an observation too."""
+    return observation_of(workers.submit(task, timeouts).result())
 
 
-def submit(
-    workers: Workers,
-    serialized: SerializedCase,
-    replay_options: ReplayOptions,
-    timeouts: dict[str, float],
-    *,
-    alone: bool = False,
-) -> Pending:
-    """`observation_of` reads the result. With `alone`, its process has run no other job."""
-    code = object() if alone else serialized.code
-    return workers.submit(
-        Job(
-            "torch_repro._torch.worker.observe:observe", (serialized, replay_options), timeouts, code, _spoils
-        )
-    )
-
-
-def observation_of(result: Observation | WorkerExit) -> Observation:
+def observation_of(result: Observation | WorkerExit[Observation]) -> Observation:
     if isinstance(result, Observation):
         return result
-    if isinstance(result.provisional, Observation):
-        return result.provisional
-    crashed = result.status is not None and -result.status in CRASH_SIGNALS
-    name = signal.Signals(-result.status).name if result.status and result.status < 0 else ""
-    how = "hung" if result.status is None else f"died of {name}" if name else f"exited with {result.status}"
-    if result.phase == SETUP or (name and not crashed):
-        reason = "" if name else f": {messages.without_paths(last_line(result.log))}"
+    return result.provisional or explain_exit(result)
+
+
+def explain_exit(end: WorkerExit[Any]) -> Observation:
+    """Whether a worker's end is a crash or a hang of the compiler, the case's own fault, or the machine's."""
+    name = signal.Signals(-end.status).name if end.status and end.status < 0 else ""
+    ended = f"died of {name}" if name else f"exited with {end.status}"
+    how = "hung" if end.status is None else ended
+    was_killed = bool(name) and signal.Signals[name] not in CRASH_SIGNALS
+    if end.phase == SETUP or was_killed:
+        reason = "" if name else f": {messages.without_paths(end.last_line)}"
         return Observation("broken", detail=f"The worker {how}{reason}".rstrip(": .") + ".")
-    if result.phase == EAGER:
+    if end.phase == EAGER:
         return Observation("invalid", detail=f"It fails without compiling too: the process {how}.")
-    nodes = result.running
-    summary = f"The process {how} in the {result.phase} phase"
-    kind = "hang" if result.status is None else "crash"
-    signature = Signature(result.phase, signal=name)
-    return Observation("failed", Failure(kind, signature, summary, summary, (nodes,) if nodes else ()))  # type: ignore[arg-type]
+    kind: KindName = "hang" if end.status is None else "crash"
+    summary = f"The process {how} in the {end.phase} phase"
+    suspects = (end.running,) if end.running else ()
+    return Observation("failed", Failure(kind, Signature(end.phase, signal=name), summary, summary, suspects))
 
 
 def judge(
@@ -67,23 +57,12 @@ def judge(
     timeouts: dict[str, float],
     attempts: int = 1,
 ) -> Verdict:
-    """A flaky failure has passed only when every attempt has."""
-    for _ in range(attempts):
-        verdict = Verdict.of(
-            observation_of(submit(workers, serialized, replay_options, timeouts).result()), expected
-        )
-        if verdict.value != "passed":
-            break
-    return verdict
+    """Replays a case until it fails, `attempts` times at most, and compares that with the expected failure."""
 
+    def replay(attempt: int) -> Verdict:
+        return Verdict.of(observe(workers, Replay(serialized, replay_options), timeouts), expected)
 
-def attempts_for(outcomes: Sequence[bool]) -> int:
-    """How many tries it takes not to miss a failure that showed in these of its replays."""
-    if all(outcomes):
-        return 1
-    # A small sample flatters the rate.
-    rate = max(sum(outcomes) - 1, 0.5) / len(outcomes)
-    return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), _MOST_ATTEMPTS)
+    return retry_flaky(replay, attempts, Verdict.is_not_a_pass)[-1]
 
 
 def on_recorded_hardware(verdict: Verdict, recorded: Hardware) -> Verdict:
@@ -98,11 +77,3 @@ def on_recorded_hardware(verdict: Verdict, recorded: Hardware) -> Verdict:
                 verdict, value="unjudged", detail=f"It passes on {ours}, but the bug was seen on {there}."
             )
     return verdict
-
-
-def _spoils(result: Any) -> bool:
-    """An error in a kernel may have damaged the GPU's context."""
-    if result.failure:
-        return bool(result.failure.kind == "runtime_error")
-    on_gpu = result.hardware and result.hardware.device != "cpu"
-    return bool(result.outcome == "broken" or (result.outcome == "invalid" and on_gpu))

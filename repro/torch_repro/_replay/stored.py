@@ -10,13 +10,15 @@ from torch_repro._case.parser import parse_case
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._errors import ReproError
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.kinds import KINDS
 from torch_repro._failures.phases import EAGER, for_each_phase
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._store import limits
-from torch_repro._store.manifest import WRONG_RESULTS, Manifest
+from torch_repro._store.manifest import Manifest
 from torch_repro._store.repro import SOURCE, Repro
 from torch_repro._workers.launch import Launch
-from torch_repro._workers.pool import StartMethod, WarmUp, Workers
+from torch_repro._workers.pool import Workers
+from torch_repro._workers.process import StartMethod, WarmUp
 
 
 def case_of(repro: Repro) -> Case:
@@ -42,7 +44,7 @@ def failure_of(manifest: Manifest) -> Failure:
 
 def replay_options_of(manifest: Manifest) -> ReplayOptions:
     """The plain path."""
-    wrong_result = manifest.kind in WRONG_RESULTS
+    wrong_result = KINDS[manifest.kind].is_wrong_result
     return ReplayOptions(
         strict=manifest.strict_accuracy,
         locate=wrong_result,
@@ -55,7 +57,7 @@ def replay_options_of(manifest: Manifest) -> ReplayOptions:
 def timeouts_of(manifest: Manifest, timeout: float | None = None) -> dict[str, float]:
     """A hang's timeout holds for its own phase alone, as the others may rightly take longer."""
     timeouts = for_each_phase(timeout or manifest.timeout)
-    timed = (EAGER, manifest.signature.phase) if manifest.kind == "hang" else timeouts
+    timed = (EAGER, manifest.signature.phase) if KINDS[manifest.kind].is_timeout else timeouts
     return {phase: seconds for phase, seconds in timeouts.items() if phase in timed}
 
 
@@ -65,19 +67,21 @@ def launch_of(repro: Repro) -> Launch:
 
 def fresh_worker(repro: Repro) -> Workers:
     """A new process. It compiles nothing first, unless a cold start could be taken for the hang."""
-    return Workers(launch_of(repro), "persistent", 1, "built" if repro.manifest.kind == "hang" else "cold")
+    return Workers(
+        launch_of(repro), "persistent", 1, "built" if KINDS[repro.manifest.kind].is_timeout else "cold"
+    )
 
 
 def fresh_workers(repro: Repro) -> Workers:
     """Two at a time of what `fresh_worker` gives. On CPU they are forks of a process that has compiled nothing."""
-    kind: StartMethod = "fork" if repro.manifest.hardware.device == "cpu" else "persistent"
-    warm_up: WarmUp = "built" if repro.manifest.kind == "hang" else "probed"
-    return Workers(launch_of(repro), kind, 2, warm_up)
+    start_method: StartMethod = "fork" if repro.manifest.hardware.device == "cpu" else "persistent"
+    warm_up: WarmUp = "built" if KINDS[repro.manifest.kind].is_timeout else "probed"
+    return Workers(launch_of(repro), start_method, 2, warm_up)
 
 
 def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Workers:
     """By default, one for each GPU or core."""
     on_gpu = repro.manifest.hardware.device != "cpu"
     count = count or len(launch_of(repro).gpus() if on_gpu else os.sched_getaffinity(0)) or 1
-    kind: StartMethod = "persistent" if on_gpu else "fork"
-    return Workers(launch_of(repro), kind, count, "built" if build else "compiled", gpus=on_gpu)
+    start_method: StartMethod = "persistent" if on_gpu else "fork"
+    return Workers(launch_of(repro), start_method, count, "built" if build else "compiled", gpus=on_gpu)

@@ -10,8 +10,9 @@ from torch_repro._case.inputs import Constant, Size, Wrapper
 from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.printer import expression
 from torch_repro._case.settings import needs_of
+from torch_repro._failures.kinds import KINDS
 from torch_repro._reduce.graph.scrubbing import numbers_in
-from torch_repro._store.manifest import WRONG_RESULTS, Manifest
+from torch_repro._store.manifest import Manifest
 
 # The keys of the JSON, each with its words.
 HEADINGS = {
@@ -75,7 +76,7 @@ def disclosure(case: Case, manifest: Manifest) -> dict[str, list[str]]:
         "strings": [expression(item) for item in constants if isinstance(item, str | bytes)],
         "numbers": sorted(numbers.difference(_PLAIN_NUMBERS)),
         "sizes": [*(str(size) for size in sorted(sizes) if abs(size) > _SMALL_SIZE), *formulas, *case.guards],
-        "error": [] if manifest.kind in WRONG_RESULTS or not signature.type else [manifest.summary],
+        "error": [] if KINDS[manifest.kind].is_wrong_result or not signature.type else [manifest.summary],
         "check_str": [manifest.check_str] if manifest.check_str else [],
     }
     return {key: unique for key, items in found.items() if (unique := list(dict.fromkeys(items)))}

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from torch_repro._analyze.findings import Culprit
 from torch_repro._case.case import Case
 from torch_repro._case.settings import needs_of
 from torch_repro._failures.failure import Failure
-from torch_repro._replay.filing import TITLES
+from torch_repro._failures.kinds import KINDS
+from torch_repro._replay.tasks import MisdeclaredOperator
 from torch_repro._store.manifest import Manifest
 
 _VERSIONS = "### Versions"
@@ -14,11 +16,16 @@ _MISDECLARED = "# Not a bug report for PyTorch: a custom operator is declared wr
 
 
 def report_text(
-    case: Case, manifest: Manifest, failure: Failure, script: str, backends: Mapping[str, str]
+    case: Case,
+    manifest: Manifest,
+    failure: Failure,
+    script: str,
+    backends: Mapping[str, str],
+    misdeclared: Sequence[MisdeclaredOperator] = (),
 ) -> str:
     """`backends` has a verdict for each backend that was tried. The manifest says what else was seen."""
-    if failure.misdeclared:
-        return _misdeclared_text(manifest, failure, script)
+    if misdeclared:
+        return _misdeclared_text(manifest, failure, script, misdeclared)
     ops = ", ".join(map(code_span, dict.fromkeys(node.op for f in case.functions for node in f.nodes)))
     words = {"reproduced": "fails", "passed": "passes", "different": "fails in another way"}
     rows = [
@@ -27,7 +34,7 @@ def report_text(
     ]
     versions = {**vars(manifest.toolchain), **vars(manifest.hardware)}
     sections = [
-        f"# {TITLES[manifest.kind]} under torch.compile: {ops}",
+        f"# {KINDS[manifest.kind].title} under torch.compile: {ops}",
         "### Describe the bug",
         _about_script(manifest),
         fenced(script, "python"),
@@ -56,10 +63,7 @@ def _about_script(manifest: Manifest) -> str:
             "The failure was seen with `repro.py`: run `python repro.py` in the directory of the minified repro, "
             "with torch-repro installed, and attach that directory to a report."
         )
-    if manifest.kind == "nondeterminism":
-        # Its script is accepted even where eager varies too.
-        return "The script exits with 10 when two compiled runs differ, as they did when it was tried."
-    return "The script exits with 10 while the bug is there, and with 0 once it is fixed."
+    return KINDS[manifest.kind].script_description
 
 
 def _about_settings(case: Case, manifest: Manifest) -> list[str]:
@@ -72,12 +76,14 @@ def _about_settings(case: Case, manifest: Manifest) -> list[str]:
     return ["\n".join([claim, *needs])] if needs else []
 
 
-def _misdeclared_text(manifest: Manifest, failure: Failure, script: str) -> str:
+def _misdeclared_text(
+    manifest: Manifest, failure: Failure, script: str, misdeclared: Sequence[MisdeclaredOperator]
+) -> str:
     sections = [
         _MISDECLARED,
         "The graph calls a custom operator that fails `torch.library.opcheck`. The compiler relies on an "
         "operator's schema and fake kernel, so this failure is not known to be PyTorch's.",
-        "\n".join(f"- {sentence}" for sentence in failure.misdeclared),
+        "\n".join(f"- {operator.problem}" for operator in misdeclared),
         "Fix the operator first, until `torch.library.opcheck` passes. If the program still fails then, "
         "capture and minify it again to get a report that can be filed.",
         "### The failure",
@@ -88,13 +94,13 @@ def _misdeclared_text(manifest: Manifest, failure: Failure, script: str) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def with_findings(report: str, culprit: str, workarounds: Sequence[str]) -> str:
+def with_findings(report: str, culprit: Culprit, workarounds: Sequence[str]) -> str:
     """Adds what `analyze` found to the ablation."""
-    if report.startswith(_MISDECLARED):
+    if culprit.layer == "custom_op":
         # A part of the compiler that trusts a wrong declaration is no culprit.
         return f"{report}\nSwitching off parts of the compiler may hide the failure, but the operator stays wrong.\n"
     head, versions, rest = report.rpartition(f"{_VERSIONS}\n")
-    lines = [f"Switching off parts of the compiler points at: {code_span(culprit)}"]
+    lines = [f"Switching off parts of the compiler points at: {code_span(culprit.name)}"]
     if workarounds:
         lines += ["", "Each of these makes the original graph pass:"]
         lines += [f"- {code_span(title)}" for title in workarounds]

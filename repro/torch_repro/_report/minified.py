@@ -9,17 +9,18 @@ from pathlib import Path
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._case.trace import Trace
-from torch_repro._errors import CannotJudge
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.retries import retry_after_machine_faults
 from torch_repro._failures.verdict import Verdict
-from torch_repro._reduce.graph.oracle import TRIES_WHEN_BROKEN, WorkerOracle
+from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay import judge
 from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._replay.filing import write_repro
 from torch_repro._replay.options import ReplayOptions
+from torch_repro._replay.tasks import Replay
 from torch_repro._report.markdown import report_text
 from torch_repro._report.standalone import ScriptTrials, scripts_for
-from torch_repro._store.manifest import WRONG_RESULTS, Manifest
+from torch_repro._store.manifest import Manifest
 from torch_repro._store.repro import REPORT, STANDALONE, STORAGES
 from torch_repro._torch.compat import switches
 from torch_repro._workers.pool import Workers
@@ -40,12 +41,18 @@ class MinifiedWriter:
         self, directory: Path, case: Case, expected: Failure, manifest: Callable[[Verdict, bool], Manifest]
     ) -> Verdict:
         """Writes nothing unless the verdict is `reproduced`. `manifest` learns whether the script shows it too."""
+        # A killed worker says nothing about the case, so it must not make a larger one the result.
+        return retry_after_machine_faults(lambda _: self._write(directory, case, expected, manifest))
+
+    def _write(
+        self, directory: Path, case: Case, expected: Failure, manifest: Callable[[Verdict, bool], Manifest]
+    ) -> Verdict:
         oracle = self.oracle
         replay_options = replace(
-            oracle.replay_options, accuracy=expected.kind in WRONG_RESULTS, compiles=False, builds=True
+            oracle.replay_options, accuracy=expected.traits.is_wrong_result, compiles=False, builds=True
         )
         serialized, confirming = SerializedCase.of(case, oracle.blobs), replace(replay_options, locate=True)
-        pending = judge.submit(self.fresh, serialized, confirming, oracle.timeouts, alone=True)
+        pending = self.fresh.submit(Replay(serialized, confirming, alone=True), oracle.timeouts)
         with ThreadPoolExecutor(1) as beside:
             # Meanwhile the script is written, from what a warm worker sees.
             ablation = beside.submit(self._backends, case, expected, replay_options)
@@ -58,6 +65,7 @@ class MinifiedWriter:
             verdict = judge.judge(
                 self.fresh, serialized, expected, confirming, oracle.timeouts, self.attempts
             )
+        verdict.observation.unless_broken()
         if verdict.value == "reproduced" and verdict.failure:
             # A failure that only a fresh process has still gets its script tried.
             script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))
@@ -65,9 +73,7 @@ class MinifiedWriter:
             written = write_repro(directory, case, manifest(verdict, works), oracle.blobs).manifest
             (directory / STANDALONE).write_text(script, encoding="utf-8")
             misdeclared = misdeclared_operators(oracle.workers, case, oracle.blobs)
-            report = report_text(
-                case, written, replace(verdict.failure, misdeclared=misdeclared), script, backends
-            )
+            report = report_text(case, written, verdict.failure, script, backends, misdeclared)
             (directory / REPORT).write_text(report, encoding="utf-8", errors="backslashreplace")
         return verdict
 
@@ -84,13 +90,15 @@ class MinifiedWriter:
     def _judge(self, serialized: SerializedCase, expected: Failure, replay_options: ReplayOptions) -> Verdict:
         """A warm worker's verdict. What the machine spoiled is not written down, as another run would differ."""
         oracle = self.oracle
-        for _ in range(TRIES_WHEN_BROKEN):
+
+        def replay(attempt: int) -> Verdict:
             verdict = judge.judge(
                 oracle.workers, serialized, expected, replay_options, oracle.timeouts, self.attempts
             )
-            if verdict.observation.outcome != "broken":
-                return verdict
-        raise CannotJudge(verdict.detail)
+            verdict.observation.unless_broken()
+            return verdict
+
+        return retry_after_machine_faults(replay)
 
     def _backends(self, case: Case, expected: Failure, replay_options: ReplayOptions) -> dict[str, str]:
         backend = case.state.backend
@@ -98,7 +106,9 @@ class MinifiedWriter:
         for name, serialized in self._with_simpler_backends(case):
             verdict = self._judge(serialized, expected, replay_options)
             # These replays do not locate a wrong result, so they cannot tell that it is another one.
-            is_wrong = verdict.failure and verdict.failure.kind == expected.kind in WRONG_RESULTS
+            is_wrong = (
+                expected.traits.is_wrong_result and verdict.failure and verdict.failure.kind == expected.kind
+            )
             found[name] = "reproduced" if is_wrong else verdict.value
         return found | {backend["python"] if isinstance(backend, dict) else backend: "reproduced"}
 

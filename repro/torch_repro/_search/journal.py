@@ -55,6 +55,6 @@ class Journal:
     def _line(self, key: str) -> str:
         answer = self.answers[key]
         if self._terse:
-            failure = answer.failure and replace(answer.failure, summary="", detail="", gap=0.0)
+            failure = answer.failure and replace(answer.failure, summary="", detail="", message="", gap=0.0)
             answer = Observation(answer.outcome, failure)
         return json.dumps([self._subject, key, schema.to_plain(answer)])

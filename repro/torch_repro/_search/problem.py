@@ -3,32 +3,29 @@
 import collections
 import hashlib
 import itertools
-import json
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Generic, TypeVar
 
-from torch_repro._case.case import Case
-from torch_repro._case.printer import print_case
-from torch_repro._errors import CannotJudge
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.retries import retry_after_machine_faults, retry_flaky
 from torch_repro._failures.verdict import Observation, Verdict
-from torch_repro._reduce.graph.oracle import TRIES_WHEN_BROKEN, Oracle, Question, SearchStopped
-from torch_repro._reduce.graph.order import complexity
+from torch_repro._search.domain import Domain, PendingReplay, SearchStopped
 from torch_repro._search.journal import Journal
-from torch_repro._store import schema
+from torch_repro._search.passes import Case, View
 
 T = TypeVar("T")
 
 
 @dataclass
-class Problem:
+class ReductionProblem(Generic[Case, View]):
     """`max_queries` bounds the verdicts that the journal did not have. `others` has the other failures met."""
 
-    oracle: Oracle
+    domain: Domain[Case, View]
     journal: Journal = field(default_factory=Journal)
     max_queries: int | None = None
     attempts: int = 1
+    on_trial: Callable[[], None] = lambda: None
     queries: int = 0
     new_queries: int = 0
     others: list[tuple[Failure, Case]] = field(default_factory=list)
@@ -41,7 +38,7 @@ class Problem:
 
     def verdict(self, case: Case, expected: Failure, *, trial: str = "") -> Verdict:
         """Another `trial` replays the same case anew."""
-        return self._verdict(case, self._scope + _identity(case) + trial, expected, None)
+        return self._verdict(case, self._key(case) + trial, expected, None)
 
     def verdicts(
         self,
@@ -54,69 +51,66 @@ class Problem:
         """Asks ahead to keep the workers busy, and forgets what was not waited for, so that their number changes
         nothing. `wanted` is asked again when an item's turn comes.
         """
-        ahead: collections.deque[tuple[T, str, Question | None]] = collections.deque()
-        pending, width = filter(wanted, items), 2 * self.oracle.width - 1
+        ahead: collections.deque[tuple[T, str, PendingReplay | None]] = collections.deque()
+        pending, width = filter(wanted, items), 2 * self.domain.oracle.width - 1
         try:
             while True:
                 for item in itertools.islice(pending, width - len(ahead)):
-                    key = self._scope + _identity(case_of(item)) + trial_of(item)
+                    key = self._key(case_of(item)) + trial_of(item)
                     known = _attempt(key, 0) in self.journal.answers or any(
                         key == entry[1] for entry in ahead
                     )
-                    ahead.append((item, key, None if known else self.oracle.ask(case_of(item))))
+                    ahead.append((item, key, None if known else self.domain.oracle.ask(case_of(item))))
                 if not ahead:
                     return
-                item, key, question = ahead[0]
+                item, key, replay = ahead[0]
                 if wanted(item):
-                    yield item, self._verdict(case_of(item), key, expected, question)
-                elif question:
-                    question.cancel()
+                    yield item, self._verdict(case_of(item), key, expected, replay)
+                elif replay:
+                    replay.cancel()
                 ahead.popleft()
         finally:
-            for _, _, question in reversed(ahead):
-                if question:
-                    question.cancel()
+            for _, _, replay in reversed(ahead):
+                if replay:
+                    replay.cancel()
 
-    def _verdict(self, case: Case, key: str, expected: Failure, question: Question | None) -> Verdict:
-        for attempt in range(self.attempts):
-            verdict = Verdict.of(
-                self._answer(case, _attempt(key, attempt), None if attempt else question), expected
+    def _key(self, case: Case) -> str:
+        return self._scope + hashlib.sha256(self.domain.text_of(case).encode()).hexdigest()[:24]
+
+    def _verdict(self, case: Case, key: str, expected: Failure, replay: PendingReplay | None) -> Verdict:
+        def judge(attempt: int) -> Verdict:
+            return Verdict.of(
+                self._answer(case, _attempt(key, attempt), None if attempt else replay), expected
             )
-            if verdict.value != "passed":
-                break
+
+        verdict = retry_flaky(judge, self.attempts, Verdict.is_not_a_pass)[-1]
         if verdict.value == "different" and verdict.failure:
             self._note_other(verdict.failure, case)
         return verdict
 
-    def _answer(self, case: Case, key: str, question: Question | None) -> Observation:
+    def _answer(self, case: Case, key: str, replay: PendingReplay | None) -> Observation:
+        def wait(attempt: int) -> Observation:
+            pending = replay if replay and not attempt else self.domain.oracle.ask(case)
+            return pending.answer().unless_broken()
+
         if key not in self.journal.answers:
             if self.max_queries is not None and self.new_queries >= self.max_queries:
                 raise SearchStopped
-            for _ in range(TRIES_WHEN_BROKEN):
-                answer, question = (question or self.oracle.ask(case)).answer(), None
-                if answer.outcome != "broken":
-                    break
-            else:
-                raise CannotJudge(answer.detail)
-            self.journal.add(key, answer)
+            self.journal.add(key, retry_after_machine_faults(wait))
             self.new_queries += 1
-        self.queries += key not in self._counted
-        self._counted.add(key)
+        if key not in self._counted:
+            self._counted.add(key)
+            self.queries += 1
+            self.on_trial()
         return self.journal.answers[key]
 
     def _note_other(self, failure: Failure, case: Case) -> None:
         for index, (known, simplest) in enumerate(self.others):
             if known.is_same(failure):
-                self.others[index] = (
-                    (failure, case) if complexity(case) < complexity(simplest) else (known, simplest)
-                )
+                if self.domain.complexity(case) < self.domain.complexity(simplest):
+                    self.others[index] = (failure, case)
                 return
         self.others.append((failure, case))
-
-
-def _identity(case: Case) -> str:
-    text = json.dumps([print_case(case), case.stage, schema.to_plain(case.state)], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def _attempt(key: str, attempt: int) -> str:

@@ -6,11 +6,10 @@ from typing import Any, Literal
 # What this release writes. It reads every format from 1 on.
 FORMAT = 2
 
+# The names that a stored repro may have. `_failures/kinds` has a module for each.
 KindName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "nondeterminism"]
 Stage = Literal["dynamo", "aot", "aoti"]
 
-# Kinds with no message, which are known by where they first diverge.
-WRONG_RESULTS = ("accuracy", "nondeterminism")
 
 # Variables that change results and are no setting of torch's. None holds a secret, a path or a pointer.
 RECORDED_VARIABLES = (
@@ -24,8 +23,6 @@ RECORDED_VARIABLES = (
     "TRITON_INTERPRET",
 )
 
-# Starts the signature's message of an error that lacks the manifest's `check_str`, which makes it another failure.
-UNWANTED = "(without the wanted text) "
 
 _ALWAYS = {"always": True}
 

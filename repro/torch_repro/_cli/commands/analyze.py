@@ -2,7 +2,9 @@ import argparse
 import shlex
 from pathlib import Path
 
-from torch_repro._cli.terminal import Outcome, positive_int, progress, seconds, shown
+from torch_repro._cli.arguments import positive_int, seconds
+from torch_repro._cli.progress import showing_progress
+from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._cli.variant_flags import add_variant_flags, open_failure
 from torch_repro._errors import Exit
 
@@ -37,7 +39,9 @@ def execute(args: argparse.Namespace) -> Outcome:
     options = AnalyzeOptions(
         args.out, args.minified, args.jobs, args.timeout, args.max_workarounds, tuple(args.source)
     )
-    if not (result := analyze(open_failure(args.repro, args), options, progress)):
+    with showing_progress() as progress:
+        result = analyze(open_failure(args.repro, args), options, progress)
+    if not result:
         return Outcome(
             Exit.DOES_NOT_FAIL, "It passes, so there is nothing to analyze.", summary.as_data(None)
         )

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 
 from torch_repro._capture.options import STAGES, CaptureOptions
 from torch_repro._capture.summary import CaptureSummary
+from torch_repro._cli.arguments import positive_int, seconds
 from torch_repro._cli.next_steps import next_steps
-from torch_repro._cli.terminal import Outcome, count, positive_int, progress, seconds, shown
+from torch_repro._cli.progress import showing_progress
+from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._errors import ReproError
+from torch_repro._words import count
 
 if TYPE_CHECKING:
     from torch_repro._commands.apply import Applied
@@ -65,16 +68,15 @@ def execute(args: argparse.Namespace) -> Outcome:
         for field in dataclasses.fields(CaptureOptions)
         if field.name in args
     }
-    if args.apply:
-        baseline = not args.no_baseline
-        return _applied(
-            capture_applying(
-                args.apply, command_of(args), CaptureOptions(**given), progress, baseline=baseline
-            )
-        )
-    if args.no_baseline:
+    if args.no_baseline and not args.apply:
         raise ReproError("--no-baseline goes with --apply.")
-    captured = capture(command_of(args), CaptureOptions(**given), progress)
+    command, options = command_of(args), CaptureOptions(**given)
+    with showing_progress(visible=False) as progress:
+        if args.apply:
+            return _applied(
+                capture_applying(args.apply, command, options, progress, baseline=not args.no_baseline)
+            )
+        captured = capture(command, options, progress)
     return Outcome(captured.status, describe(captured.summary), summary_data(captured.summary))
 
 
@@ -127,10 +129,19 @@ def describe(summary: CaptureSummary) -> str:
     lines = [f"{totals}, {count(len(summary.repros), 'repro')}."]
     if not summary.graphs:
         lines.append("No graph was compiled, so nothing was checked.")
-    lines += [f"Skipped: {skip}" for skip in summary.skipped]
+    lines += skip_lines(summary)
     for path in summary.repros:
         lines += next_steps(path)
     return "\n".join(lines)
+
+
+def skip_lines(summary: CaptureSummary) -> list[str]:
+    """One line for each reason, with all the graphs and ranks that it holds for."""
+    lines = []
+    for reason in dict.fromkeys(skip.reason for skip in summary.skipped):
+        where = "; ".join(skip.where for skip in summary.skipped if skip.reason == reason and skip.where)
+        lines.append(f"Skipped: {where}: {reason}" if where else f"Skipped: {reason}")
+    return lines
 
 
 def _calls(text: str) -> range:

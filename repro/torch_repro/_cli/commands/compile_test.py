@@ -5,13 +5,15 @@ import os
 import sys
 from pathlib import Path
 
-from torch_repro._cli.commands.capture import command_of, summary_data
+from torch_repro._cli.commands.capture import command_of, skip_lines, summary_data
 from torch_repro._cli.commands.explain import add_limits, break_and_recompile_lines
 from torch_repro._cli.junit import FILE_VARIABLE, write_junit
-from torch_repro._cli.terminal import Outcome, count, progress
+from torch_repro._cli.terminal import Outcome, say
 from torch_repro._commands.compile_test import Findings, compile_test
 from torch_repro._errors import ReproError
+from torch_repro._progress import Progress
 from torch_repro._store.repro import find_repros
+from torch_repro._words import count
 
 HELP = None
 
@@ -35,7 +37,7 @@ def execute(args: argparse.Namespace) -> Outcome:
         command,
         args.known,
         out,
-        progress,
+        Progress(say),
         environment=environment,
         max_graph_breaks=args.max_graph_breaks,
         max_recompiles=args.max_recompiles,
@@ -55,7 +57,7 @@ def _describe(findings: Findings, label: str) -> list[str]:
     lines += [f"A fixed bug has come back: {path.parent}" for path in findings.returned]
     if findings.explanation and findings.passed_limits:
         lines += [*findings.passed_limits, *break_and_recompile_lines(findings.explanation)]
-    lines += [f"Skipped: {skip}" for skip in summary.skipped]
+    lines += skip_lines(summary)
     if not summary.graphs:
         lines.append("No graph was compiled, so nothing was checked.")
     lines += [f"Known failure, allowed: {path.parent}" for path in findings.allowed]

@@ -4,8 +4,9 @@ import dataclasses
 
 from torch_repro._capture.explanation import Explanation, Graph
 from torch_repro._cli.commands.capture import command_of
-from torch_repro._cli.terminal import Outcome, count
+from torch_repro._cli.terminal import Outcome, Table
 from torch_repro._errors import Exit
+from torch_repro._words import count
 
 HELP = "run a program unedited, and list its graphs, graph breaks and recompiles"
 
@@ -28,15 +29,22 @@ def execute(args: argparse.Namespace) -> Outcome:
 
     explanation, status = explain(command_of(args))
     passed = explanation.passed_limits(args.max_graph_breaks, args.max_recompiles)
-    lines = [describe(explanation, verbose=args.verbose), *passed]
+    ending = list(passed)
     if status:
-        lines.append(f"The program exited with {status}.")
+        ending.append(f"The program exited with {status}.")
     elif passed:
         status = Exit.FAILED
     elif not explanation.frames and (args.max_graph_breaks, args.max_recompiles) != (None, None):
         # A gate that saw nothing has not passed.
         status = Exit.UNJUDGED
-    return Outcome(status, "\n".join(lines), {**dataclasses.asdict(explanation), "passed_limits": passed})
+    text = "\n".join([describe(explanation, verbose=args.verbose), *ending])
+    # Every operation and guard reads better as lines than in the cells of a table.
+    layout: list[Table | str] = (
+        [*_tables(explanation), _totals(explanation), *ending]
+        if explanation.frames and not args.verbose
+        else []
+    )
+    return Outcome(status, text, {**dataclasses.asdict(explanation), "passed_limits": passed}, layout)
 
 
 def describe(explanation: Explanation, *, verbose: bool = False) -> str:
@@ -44,13 +52,44 @@ def describe(explanation: Explanation, *, verbose: bool = False) -> str:
         return "Nothing was compiled."
     several = len({graph.process for graph in explanation.graphs}) > 1
     lines = [line for graph in explanation.graphs for line in _graph_lines(graph, several, verbose)]
-    lines += break_and_recompile_lines(explanation)
+    return "\n".join([*lines, *break_and_recompile_lines(explanation), _totals(explanation)])
+
+
+def _tables(explanation: Explanation) -> list[Table]:
+    several = len({graph.process for graph in explanation.graphs}) > 1
+    graphs = [
+        (
+            f"{graph.id} in process {graph.process}" if several else graph.id,
+            f"{graph.function} at {graph.source}",
+            f"{len(graph.ops):,}: {_commonest_operations(graph)}",
+            f"{len(graph.guards):,}",
+            f"{graph.compile_seconds + graph.backward_compile_seconds:.1f} s",
+        )
+        for graph in explanation.graphs
+    ]
+    breaks = [
+        (f"{item.function} at {item.source}", item.reason, item.explanation)
+        for item in explanation.graph_breaks
+    ]
+    recompiles = [
+        (item.id, f"{item.function} at {item.source}", item.called_from, item.reason)
+        for item in explanation.recompiles
+    ]
+    tables = [
+        Table("Graphs", ("graph", "function", "operations", "guards", "compiling"), graphs),
+        Table("Graph breaks", ("where", "reason", "explanation"), breaks),
+        Table("Recompiles", ("graph", "function", "called from", "failed guard"), recompiles),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _totals(explanation: Explanation) -> str:
     totals = [
         count(len(explanation.graphs), "graph"),
         count(len(explanation.graph_breaks), "graph break"),
         count(len(explanation.recompiles), "recompile"),
     ]
-    return "\n".join([*lines, f"{', '.join(totals)}; {explanation.compile_seconds:.1f} s of compiling."])
+    return f"{', '.join(totals)}; {explanation.compile_seconds:.1f} s of compiling."
 
 
 def break_and_recompile_lines(explanation: Explanation) -> list[str]:
@@ -74,9 +113,13 @@ def _graph_lines(graph: Graph, several: bool, verbose: bool) -> list[str]:
     if verbose:
         ops = [f"  {op['op']}  {op['source']}  {op['module']}".rstrip() for op in graph.ops]
         return [head, *ops, *(f"  guard: {guard}" for guard in graph.guards)]
+    return [head, f"  {_commonest_operations(graph)}"]
+
+
+def _commonest_operations(graph: Graph) -> str:
     counts = collections.Counter(op["op"] for op in graph.ops)
     shown = [f"{op} x{number}" if number > 1 else op for op, number in counts.most_common(_SHOWN_OPERATIONS)]
-    return [head, f"  {', '.join(shown)}{', ...' * (len(counts) > _SHOWN_OPERATIONS)}"]
+    return ", ".join([*shown, "..."] if len(counts) > _SHOWN_OPERATIONS else shown)
 
 
 def _limit(text: str) -> int:

@@ -1,9 +1,11 @@
 import argparse
 from pathlib import Path
 
-from torch_repro._cli.terminal import Outcome, count, progress, shown
+from torch_repro._cli.progress import showing_progress
+from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._errors import Exit
 from torch_repro._store.repro import Repro
+from torch_repro._words import count
 
 HELP = "write a repro's minified form alone, with none of your data or paths, and list what it still holds"
 
@@ -17,7 +19,8 @@ def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.export import export
     from torch_repro._report.disclosure import disclosure_lines
 
-    exported = export(Repro.open(args.repro), args.out, progress)
+    with showing_progress() as progress:
+        exported = export(Repro.open(args.repro), args.out, progress)
     result = exported.result
     ops, imports = result.record.ops_after, result.repro.manifest.imports
     lines = [f"{shown(result.repro.path)} has {count(ops, 'operation')}, and only synthetic tensors."]

@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from torch_repro._cli.junit import write_junit
-from torch_repro._cli.terminal import Outcome, progress, shown
+from torch_repro._cli.terminal import Outcome, say, shown
 from torch_repro._commands.gate import gate
 from torch_repro._store.repro import Repro
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Outcome:
     repro = Repro.open(args.repro)
-    result = gate(repro, progress)
+    result = gate(repro, say)
     write_junit(args.junit, shown(repro.path), result.status, result.message)
     data = {"green": result.green, "expect": repro.manifest.expect, "verdicts": result.verdicts}
     return Outcome(result.status, result.message, data)

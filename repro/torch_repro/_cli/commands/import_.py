@@ -1,11 +1,13 @@
 import argparse
 from pathlib import Path
 
+from torch_repro._cli.arguments import seconds
 from torch_repro._cli.commands.run import device
 from torch_repro._cli.next_steps import next_steps
-from torch_repro._cli.terminal import Outcome, count, progress, seconds
+from torch_repro._cli.terminal import Outcome, say
 from torch_repro._cli.variant_flags import add_variant_flags, changes_of
 from torch_repro._errors import Exit
+from torch_repro._words import count
 
 HELP = "turn a script that torch's own tools wrote into a repro; this runs the script"
 
@@ -29,7 +31,7 @@ def execute(args: argparse.Namespace) -> Outcome:
     options = ImportOptions(
         args.out, args.device, accuracy, args.timeout, args.build_system, changes_of(args)
     )
-    imported = import_(args.script, options, progress)
+    imported = import_(args.script, options, say)
     data = {
         "repros": [str(path) for path in imported.repros],
         "skipped": [{"script": name, "reason": str(error)} for name, error in imported.skipped.items()],

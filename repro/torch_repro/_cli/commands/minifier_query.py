@@ -6,7 +6,6 @@ from dataclasses import replace
 from torch_repro._cli.commands import run
 from torch_repro._cli.terminal import Outcome
 from torch_repro._errors import Exit
-from torch_repro._store.manifest import UNWANTED
 
 HELP = None
 
@@ -14,9 +13,8 @@ add_arguments = run.add_arguments
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    outcome = run.execute(args)
-    if outcome.data["verdict"] == "unjudged":
+    verdict, outcome = run.replay(args)
+    if verdict.value == "unjudged":
         return outcome
-    signature = outcome.data["signature"]
-    fails = signature and not signature.get("message", "").startswith(UNWANTED)
+    fails = verdict.failure and not verdict.failure.lacks_check_str
     return replace(outcome, status=1 if fails else Exit.OK)

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_repro._cli.terminal import Outcome, count, positive_int, progress, seconds, shown
+from torch_repro._cli.arguments import positive_int, seconds
+from torch_repro._cli.progress import showing_progress
+from torch_repro._cli.terminal import Outcome, say, shown
 from torch_repro._cli.variant_flags import add_variant_flags, open_failure
 from torch_repro._errors import Exit, ReproError, system_error
 from torch_repro._store.repro import STANDALONE, Repro, find_repros
+from torch_repro._words import byte_size, count
 
 if TYPE_CHECKING:
     from torch_repro._commands.minify import Result
@@ -49,12 +52,13 @@ def execute(args: argparse.Namespace) -> Outcome:
         for path in paths:
             try:
                 options = MinifyOptions(**given, interrupted=interrupted)
-                outcomes.append(outcome_of(minify(open_failure(path, args), options, progress)))
+                with showing_progress() as progress:
+                    outcomes.append(outcome_of(minify(open_failure(path, args), options, progress)))
             except (ReproError, OSError) as raised:
                 if len(args.repros) == 1:
                     raise
                 error = raised if isinstance(raised, ReproError) else system_error(raised, path)
-                progress(str(error))
+                say(str(error))
                 outcomes.append(Outcome(error.status, data={"error": str(error)}))
             if interrupted():
                 break
@@ -95,9 +99,9 @@ def outcome_of(result: "Result") -> Outcome:
     lines = [
         *(print_function(function) + "\n" for function in case.functions if case.op_count <= 20),
         result.repro.manifest.summary,
-        f"{count(record.ops_before, 'operation')} became {record.ops_after:,}, and "
-        f"{count(record.bytes_before, 'byte')} of tensors {case.tensor_bytes:,}, "
-        f"in {count(record.queries, 'verdict')}.",
+        f"Reduced {count(record.ops_before, 'operation')} to {record.ops_after:,}, and "
+        f"{byte_size(record.bytes_before)} of tensors to {byte_size(case.tensor_bytes)} "
+        f"({count(record.queries, 'trial')}).",
         *([f"The bug needs: {', '.join(needs)}."] if needs else []),
         *([] if record.complete else ["Incomplete: run minify again to go on from here."]),
         *([] if record.standalone else [f"{STANDALONE} does not show the failure; repro.py does."]),

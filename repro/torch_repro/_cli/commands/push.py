@@ -2,11 +2,12 @@ import argparse
 import json
 from pathlib import Path
 
-from torch_repro._cli.terminal import Outcome, count
+from torch_repro._cli.terminal import Outcome
 from torch_repro._commands.push import push, store_url
 from torch_repro._errors import Exit
 from torch_repro._store.repro import Repro
 from torch_repro._targets.workspace import BLOB_INDEX
+from torch_repro._words import count
 
 HELP = "copy blobs to a store, from which Bazel fetches them in other checkouts"
 

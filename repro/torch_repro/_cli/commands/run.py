@@ -2,7 +2,8 @@ import argparse
 import re
 from pathlib import Path
 
-from torch_repro._cli.terminal import Outcome, progress, seconds
+from torch_repro._cli.arguments import seconds
+from torch_repro._cli.terminal import Outcome, say
 from torch_repro._cli.variant_flags import add_variant_flags, open_variant
 from torch_repro._failures.verdict import Verdict
 from torch_repro._store import schema
@@ -18,21 +19,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Outcome:
+    return replay(args)[1]
+
+
+def replay(args: argparse.Namespace) -> tuple[Verdict, Outcome]:
     from torch_repro._commands.run import run
 
     repro = open_variant(args.repro, args)
-    outcome = outcome_of(
-        run(repro, device=args.device, timeout=args.timeout, accuracy=args.accuracy is not False)
-    )
-    if not repro.manifest.random_data:
-        return outcome
-    text = f"{outcome.text}\nThis is with random data in the place of the program's."
-    return Outcome(outcome.status, text, outcome.data | {"random_data": True})
+    verdict = run(repro, device=args.device, timeout=args.timeout, accuracy=args.accuracy is not False)
+    outcome = outcome_of(verdict)
+    if repro.manifest.random_data:
+        text = f"{outcome.text}\nThis is with random data in the place of the program's."
+        outcome = Outcome(outcome.status, text, outcome.data | {"random_data": True})
+    return verdict, outcome
 
 
 def outcome_of(verdict: Verdict) -> Outcome:
     for note in verdict.notes:
-        progress(note)
+        say(note)
     failure = verdict.failure
     data = {
         "verdict": verdict.value,

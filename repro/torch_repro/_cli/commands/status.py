@@ -4,11 +4,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from torch_repro._cli.terminal import Outcome, count, progress, shown
-from torch_repro._commands.status import INSTALLED, Entry, change_of, judge_all, move, survey
+from torch_repro._cli.terminal import Outcome, Table, printable, say, shown
+from torch_repro._commands.status import Entry, change_of, move, survey
+from torch_repro._commands.toolchains import INSTALLED, verdicts_on_toolchain
 from torch_repro._errors import Exit, ReproError, system_error
 from torch_repro._failures.verdict import Verdict
 from torch_repro._store.repro import Repro
+from torch_repro._words import count
 
 HELP = "list the repros below a directory, or run them all against a toolchain"
 
@@ -48,7 +50,7 @@ def execute(args: argparse.Namespace) -> Outcome:
     rows = [_row(entry) for entry in entries]
     if args.toolchain:
         repros = [entry.repro for entry in entries]
-        verdicts = judge_all(repros, args.toolchain, args.bazel_flag, progress)
+        verdicts = verdicts_on_toolchain(repros, args.toolchain, args.bazel_flag, say)
         for row, repro, verdict in zip(rows, repros, verdicts, strict=True):
             detail = "" if verdict.value == "reproduced" else verdict.detail
             row |= {"verdict": verdict.value, "change": change_of(repro, verdict), "detail": detail}
@@ -58,8 +60,11 @@ def execute(args: argparse.Namespace) -> Outcome:
         return Outcome(Exit.OK, f"There is no repro below {args.directory}.", {"repros": []})
     unjudged = any(row.get("change") == "unjudged" for row in rows)
     status = Exit.UNJUDGED if unjudged else Exit.BAD_INPUT if any("error" in row for row in rows) else Exit.OK
-    table = (_markdown if args.markdown else _aligned)(_cells(rows))
-    return Outcome(status, f"{table}\n\n{_totals(rows, args)}", {"repros": rows})
+    cells, totals = _cells(rows), _totals(rows, args)
+    if args.markdown:
+        return Outcome(status, f"{_markdown(cells)}\n\n{totals}", {"repros": rows})
+    layout = (Table("", cells[0], cells[1:]), totals)
+    return Outcome(status, f"{_aligned(cells)}\n\n{totals}", {"repros": rows}, layout)
 
 
 def _update(repro: Repro, verdict: Verdict) -> Row:
@@ -86,8 +91,7 @@ def _row(entry: Entry) -> Row:
 
 def _cells(rows: list[Row]) -> list[list[str]]:
     def text(value: object) -> str:
-        words = " ".join((f"{value:,}" if isinstance(value, int) else str(value)).split())
-        return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words)
+        return f"{value:,}" if isinstance(value, int) else printable(str(value))
 
     columns = [column for column in _COLUMNS if any(row.get(column, "") != "" for row in rows)]
     return [columns, *([text(row.get(column, "")) for column in columns] for row in rows)]

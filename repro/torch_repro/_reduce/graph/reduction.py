@@ -9,13 +9,13 @@ from torch_repro._case.cut import cut, mode_changes
 from torch_repro._case.regions import Inlined
 from torch_repro._errors import CannotJudge, DoesNotFail
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.retries import retry_flaky
 from torch_repro._failures.verdict import Verdict
-from torch_repro._reduce.graph.oracle import SearchStopped
-from torch_repro._reduce.graph.passes.nodes import callers_of
-from torch_repro._reduce.graph.passes.proposal import View
-from torch_repro._search.problem import Problem
+from torch_repro._reduce.graph.domain import GraphProblem
+from torch_repro._reduce.graph.passes.nodes import callers_of, focus_on
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.domain import SearchStopped
 from torch_repro._search.search import Search
-from torch_repro._store.manifest import WRONG_RESULTS
 
 MOST_OTHERS = 4
 # A repro that passes may be flaky, which nobody has measured yet.
@@ -32,11 +32,16 @@ class Reduction:
 
 
 def reduce(
-    problem: Problem, case: Case, expected: Failure, *, trusted: bool, report: Callable[[Case, str], None]
+    problem: GraphProblem,
+    case: Case,
+    expected: Failure,
+    *,
+    trusted: bool,
+    report: Callable[[Case, str], None],
 ) -> Reduction:
     """A `trusted` case is known to fail, so the whole of it is compiled only if its suspects do not."""
     suspects = expected.suspects
-    if expected.kind in WRONG_RESULTS and suspects:
+    if expected.traits.is_wrong_result and suspects:
         # The other causes are looked at afterwards, each alone.
         expected = replace(
             expected, signature=replace(expected.signature, causes=expected.signature.causes[:1])
@@ -46,10 +51,10 @@ def reduce(
     with contextlib.suppress(SearchStopped):
         if not trusted:
             _require_failure(problem, case, expected)
-        if not (suspects and search.focus(suspects[0])):
+        if not (suspects and search.try_once(focus_on(suspects[0]))):
             _require_failure(problem, case, expected)
         search.reduce()
-        if expected.kind in WRONG_RESULTS and len(search.history) > 1:
+        if expected.traits.is_wrong_result and len(search.history) > 1:
             _find_others(problem, original, expected, reduction, report)
         reduction.complete = True
     # What fails because the search took away code that it needs is no bug.
@@ -57,15 +62,15 @@ def reduce(
     met = [
         (failure, other)
         for failure, other in problem.others
-        if failure.kind not in WRONG_RESULTS and (other.imports, other.prelude) in code
+        if not failure.traits.is_wrong_result and (other.imports, other.prelude) in code
     ]
     reduction.others = [*reduction.others, *met][:MOST_OTHERS]
     return reduction
 
 
 def _find_others(
-    problem: Problem,
-    original: View,
+    problem: GraphProblem,
+    original: GraphView,
     expected: Failure,
     reduction: Reduction,
     report: Callable[[Case, str], None],
@@ -88,12 +93,15 @@ def _find_others(
             del regions[0]
 
 
-def _require_failure(problem: Problem, case: Case, expected: Failure) -> None:
-    for trial in ("", *map(str, range(1, _TRIES_BEFORE_GIVING_UP if problem.attempts == 1 else 1))):
-        if (verdict := problem.verdict(case, expected, trial=trial and f"original{trial}")).value != "passed":
-            break
-    require_reproduced(verdict)
-    if trial:
+def _require_failure(problem: GraphProblem, case: Case, expected: Failure) -> None:
+    def replay(attempt: int) -> Verdict:
+        return problem.verdict(case, expected, trial=f"original{attempt}" if attempt else "")
+
+    verdicts = retry_flaky(
+        replay, _TRIES_BEFORE_GIVING_UP if problem.attempts == 1 else 1, Verdict.is_not_a_pass
+    )
+    require_reproduced(verdicts[-1])
+    if len(verdicts) > 1:
         problem.attempts = 4 * _TRIES_BEFORE_GIVING_UP
 
 
@@ -124,12 +132,12 @@ def _explained(case: Case, result: Case) -> set[str]:
 
 
 def _isolate(
-    problem: Problem, rest: Case, expected: Failure, report: Callable[[Case, str], None]
+    problem: GraphProblem, rest: Case, expected: Failure, report: Callable[[Case, str], None]
 ) -> tuple[Failure, Case] | None:
     anywhere = replace(expected, signature=replace(expected.signature, causes=()))
     if not rest.graph.nodes or not (failure := problem.verdict(rest, anywhere).failure):
         return None
-    if failure.kind not in WRONG_RESULTS:
+    if not failure.traits.is_wrong_result:
         return None
     search = Search(problem, rest, failure, lambda case, how: report(case, f"another wrong result: {how}"))
     search.reduce()

@@ -13,9 +13,10 @@ from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.stand_ins import with_generated_data
 from torch_repro._case.trace import Opaque, Plain, Trace, Value
 from torch_repro._failures.failure import Failure
-from torch_repro._reduce.graph.oracle import Oracle, Question, SearchStopped
+from torch_repro._reduce.graph.domain import GraphProblem
+from torch_repro._reduce.graph.oracle import GraphOracle
 from torch_repro._reduce.graph.synthetic_values import is_synthetic, synthetic_values
-from torch_repro._search.problem import Problem
+from torch_repro._search.domain import PendingReplay, SearchStopped
 
 # These give numbers that describe a tensor, and not what it holds.
 _SHAPE_OPS = frozenset(
@@ -42,13 +43,13 @@ RANDOM_STATE = "the random state"
 class NumberHidingOracle:
     """Hides the numbers that come out of tensors, as from `.item()`, so that no pass writes one into the graph."""
 
-    inner: Oracle
+    inner: GraphOracle
 
     @property
     def width(self) -> int:
         return self.inner.width
 
-    def ask(self, case: Case) -> Question:
+    def ask(self, case: Case) -> PendingReplay:
         return self.inner.ask(case)
 
     def trace(self, case: Case) -> Trace | None:
@@ -86,7 +87,7 @@ def private_parts(case: Case) -> list[str]:
     return [*tensors, *[RANDOM_STATE] * bool(case.state.random_state)]
 
 
-def with_synthetic_values(problem: Problem, case: Case, expected: Failure) -> Case:
+def with_synthetic_values(problem: GraphProblem, case: Case, expected: Failure) -> Case:
     """Replaces as much as it can before a Stop. `private_parts` says what is left."""
     with contextlib.suppress(SearchStopped):
         while found := _first_failing(problem, _candidates(case), expected):
@@ -94,7 +95,7 @@ def with_synthetic_values(problem: Problem, case: Case, expected: Failure) -> Ca
     return case
 
 
-def _first_failing(problem: Problem, cases: Iterable[Case], expected: Failure) -> Case | None:
+def _first_failing(problem: GraphProblem, cases: Iterable[Case], expected: Failure) -> Case | None:
     with contextlib.closing(problem.verdicts(cases, lambda case: case, expected)) as verdicts:
         return next((case for case, verdict in verdicts if verdict.value == "reproduced"), None)
 

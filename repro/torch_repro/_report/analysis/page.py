@@ -9,10 +9,9 @@ import markupsafe
 
 from torch_repro._analyze.findings import Analysis
 from torch_repro._case.printer import print_function
-from torch_repro._replay.filing import TITLES
+from torch_repro._failures.kinds import KINDS
 from torch_repro._report.analysis import drawing, summary
 from torch_repro._report.analysis.excerpts import excerpts
-from torch_repro._store.manifest import WRONG_RESULTS
 
 
 def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
@@ -29,8 +28,8 @@ def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
     observed = {item.place for item in comparison.divergences if item.observed}
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         **vars(analysis),
-        title=TITLES[analysis.manifest.kind],
-        wrong_result=analysis.manifest.kind in WRONG_RESULTS,
+        title=KINDS[analysis.manifest.kind].title,
+        wrong_result=KINDS[analysis.manifest.kind].is_wrong_result,
         excerpts=excerpts(sources, roots),
         graph="\n\n".join(print_function(function, comments=False) for function in minified.functions),
         picture=drawing.picture(minified),

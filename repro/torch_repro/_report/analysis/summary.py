@@ -3,8 +3,7 @@
 from typing import Any
 
 from torch_repro._analyze.findings import Analysis, Divergence, Workaround
-from torch_repro._replay.filing import TITLES
-from torch_repro._store.manifest import WRONG_RESULTS
+from torch_repro._failures.kinds import KINDS
 
 DATA, PAGE = "analysis.json", "report.html"
 
@@ -50,16 +49,16 @@ def _divergence(item: Divergence) -> dict[str, Any]:
 
 def as_lines(analysis: Analysis) -> list[str]:
     comparison, manifest = analysis.comparison, analysis.manifest
-    lines = [f"{TITLES[manifest.kind]}: {manifest.summary}", ""]
+    lines = [f"{KINDS[manifest.kind].title}: {manifest.summary}", ""]
     for op in comparison.nondeterministic[:_SHOWN]:
         lines.append(f"Nondeterministic: {op.place}: {op.detail} ({', '.join(op.runs)})")
-    if manifest.kind not in WRONG_RESULTS:
+    if not KINDS[manifest.kind].is_wrong_result:
         lines += [f"Where: {item.place}" for item in comparison.divergences]
-    for item in comparison.divergences[:_SHOWN] if manifest.kind in WRONG_RESULTS else ():
+    for item in comparison.divergences[:_SHOWN] if KINDS[manifest.kind].is_wrong_result else ():
         lines += [f"Where: {item.place}{', in the backward pass' * item.backward}", f"  {item.detail}"]
         lines += [f"  together with {', '.join(map(str, item.through))}"] if item.through else []
         lines += [f"  computed by {item.kernel}"] if item.kernel else []
-    if manifest.kind in WRONG_RESULTS and len(comparison.divergences) > _SHOWN:
+    if KINDS[manifest.kind].is_wrong_result and len(comparison.divergences) > _SHOWN:
         lines.append(f"The report has {len(comparison.divergences) - _SHOWN} more places.")
     lines += [f"Why: {analysis.culprit.name}", f"  {analysis.culprit.evidence}", *analysis.notes, ""]
     if analysis.culprit.layer == "custom_op":

@@ -8,71 +8,17 @@ from torch_repro._case.case import Case
 from torch_repro._case.printer import string
 from torch_repro._failures import messages
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.kind import ScriptFacts
 
-# Beside the hang's own timeout, the script has to compile.
-_COMPILE_SECONDS = 30
-_NONDETERMINISM_RUNS = 10
 # The lengths of a text that tells one error from another, and still fits on its line.
 _SHORTEST_NEEDLE, _LONGEST_NEEDLE = 12, 40
-
-_COMPARISON = """\
-expected, actual = {first}, run(compiled)
-try:
-    torch.testing.assert_close(actual, expected, {tolerance})
-except AssertionError as error:
-    print(f"{complaint}: {{error}}")
-    sys.exit(10)"""
-
-_ERROR = """\
-try:
-    run(compiled)
-except Exception:
-    traceback.print_exc()
-    sys.exit(10 if {needle} in traceback.format_exc() else 11)"""
-
-_CHILD = """\
-child = multiprocessing.get_context("fork").Process(target={target})
-child.start()
-"""
-
-_CRASH = """\
-child.join()
-if child.exitcode == -signal.{signal}:
-    print("The compiled function died of {signal}.")
-    sys.exit(10)
-sys.exit(11 if child.exitcode else 0)"""
-
-_HANG = """\
-child.join({seconds})
-if child.is_alive():
-    child.kill()
-    print("The compiled function has not returned after {seconds} seconds.")
-    sys.exit(10)
-sys.exit(11 if child.exitcode else 0)"""
 
 
 def check_text(case: Case, failure: Failure, timeout: float | None, printed: str, *, exact: bool) -> str:
     """`exact` makes the comparison as tight as the error is small. `printed` is as for `scripts_for`."""
-    match failure.kind:
-        case "accuracy":
-            tolerance = _tolerance(case, failure.gap, exact)
-            return _COMPARISON.format(
-                first="run(f)", tolerance=tolerance, complaint="Compiled differs from eager"
-            )
-        case "nondeterminism":
-            tolerance = _tolerance(case, failure.gap, exact)
-            text = _COMPARISON.format(
-                first="run(compiled)", tolerance=tolerance, complaint="Two compiled runs differ"
-            )
-            return f"for _ in range({_NONDETERMINISM_RUNS}):\n    " + text.replace("\n", "\n    ")
-        case "crash":
-            return _CHILD.format(target="lambda: run(compiled)") + _CRASH.format(
-                signal=failure.signature.signal
-            )
-        case "hang":
-            seconds = math.ceil(timeout or 0) + _COMPILE_SECONDS
-            return _CHILD.format(target="lambda: run(compiled)") + _HANG.format(seconds=seconds)
-    return _ERROR.format(needle=string(_needle(failure, printed)))
+    tolerance = _tolerance(case, failure.gap, exact)
+    error_text = string(_needle(failure, printed))
+    return failure.traits.script_check(ScriptFacts(failure.signature.signal, timeout, tolerance, error_text))
 
 
 def _tolerance(case: Case, gap: float, exact: bool) -> str:
@@ -94,7 +40,7 @@ def _needle(failure: Failure, printed: str) -> str:
 
     A summary has its paths shortened, and does not tell where. So only words that `printed` has too are taken.
     """
-    message = failure.summary.partition(": ")[2]
+    message = failure.message
     parts = re.split(r"\S*[\d/'\"\\\[\](){}]\S*", message)
     if printed:
         parts = [run for part in parts for run in _runs_of_words(part) if run in printed]

@@ -14,13 +14,12 @@ from torch_repro._case.inputs import needs
 from torch_repro._case.printer import expression, string
 from torch_repro._case.trace import Trace
 from torch_repro._failures.failure import Failure
-from torch_repro._replay.filing import TITLES
 from torch_repro._report.standalone.checks import check_text
 from torch_repro._report.standalone.function import function_text
 from torch_repro._report.standalone.imports import imports_text
 from torch_repro._report.standalone.inputs import input_lines
 from torch_repro._report.standalone.subgraphs import Spelled, as_captured, with_public_api
-from torch_repro._store.manifest import WRONG_RESULTS, Manifest
+from torch_repro._store.manifest import Manifest
 from torch_repro._torch.compat import spelling
 
 
@@ -70,7 +69,7 @@ class _Script:
         ending += [spelling.EAGER_WITH_DYNAMO] * needs_dynamo + [check]
         blocks = [*case.prelude, *bodies, self._function(), *self._helpers(), self._run(), "\n".join(ending)]
         body = "\n\n\n".join(blocks)
-        title = f"{TITLES[self.failure.kind]} under torch.compile, in torch {self.manifest.toolchain.torch}."
+        title = f"{self.failure.traits.title} under torch.compile, in torch {self.manifest.toolchain.torch}."
         return f'"""{string(title)[1:-1]}"""\n\n{imports_text(case, body)}\n\n\n{body}\n'
 
     @property
@@ -115,7 +114,9 @@ class _Script:
     @property
     def _options(self) -> dict[str, Any]:
         compared = (
-            self.trace.is_random and self.failure.kind == "accuracy" and self.case.state.backend == "inductor"
+            self.trace.is_random
+            and self.failure.traits.compares_with_eager
+            and self.case.state.backend == "inductor"
         )
         return self.case.state.options | ({"fallback_random": True} if compared else {})
 
@@ -226,7 +227,7 @@ class _Script:
 
     def _watched(self) -> tuple[list[str], list[str]]:
         """What is compared beside the result: the inputs that may be written to, and the gradients."""
-        if self.failure.kind not in WRONG_RESULTS:
+        if not self.failure.traits.is_wrong_result:
             return [], []
         tensors = {name: self.case.tensors[name] for name in self._params if name in self.case.tensors}
         written = {memory for memories in self.trace.writes.values() for memory in memories}

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_repro._errors import CannotJudge, Exit
+from torch_repro._errors import Exit
 from torch_repro._failures.failure import Failure
-from torch_repro._reduce.graph.oracle import TRIES_WHEN_BROKEN
+from torch_repro._failures.retries import retry_after_machine_faults
 from torch_repro._replay import judge
 from torch_repro._report.standalone.checks import is_same_error
-from torch_repro._workers.pool import Job, Pending, WorkerExit, Workers
+from torch_repro._report.tasks import RunScript
+from torch_repro._workers.pool import Pending, Workers
+from torch_repro._workers.task import WorkerExit
 
 
 @dataclass(frozen=True)
@@ -40,28 +42,22 @@ class ScriptTrials:
         self.path.write_text(text, encoding="utf-8")
         on, off = self._start(compiling=True), self._start(compiling=False)
         eager, compiled = self._ending(off, compiling=False), self._ending(on, compiling=True)
-        # Eager may be as unsteady as the compiled code.
-        if eager not in ((Exit.OK, Exit.FAILED) if failure.kind == "nondeterminism" else (Exit.OK,)):
+        if eager != Exit.OK and not (eager == Exit.FAILED and failure.traits.may_show_in_eager):
             return False, ""
         missed = compiled if isinstance(compiled, str) and is_same_error(failure, compiled) else ""
         return compiled == Exit.FAILED, missed
 
-    def _start(self, *, compiling: bool) -> Pending:
-        function, arguments = "torch_repro._torch.worker.scripts:run_script", (str(self.path), compiling)
-        job = Job(function, arguments, code=object(), spoiling=lambda _: True)
-        return (self.fresh if compiling else self.warm).submit(job)
+    def _start(self, *, compiling: bool) -> Pending[int | str]:
+        return (self.fresh if compiling else self.warm).submit(RunScript(self.path, compiling))
 
-    def _ending(self, pending: Pending, *, compiling: bool) -> object:
-        """A run that the machine spoiled says nothing of the script, so it is made again."""
-        for attempt in range(TRIES_WHEN_BROKEN):
-            try:
-                ending = (self._start(compiling=compiling) if attempt else pending).result()
-                if (
-                    not isinstance(ending, WorkerExit)
-                    or (seen := judge.observation_of(ending)).outcome != "broken"
-                ):
-                    return ending
-                reason = seen.detail
-            except CannotJudge as error:
-                reason = str(error)
-        raise CannotJudge(f"{self.path.name} could not be tried in {TRIES_WHEN_BROKEN} runs. {reason}")
+    def _ending(self, first: Pending[int | str], *, compiling: bool) -> int | str | None:
+        """The script's exit status or traceback, or None if it took its worker with it."""
+
+        def wait(attempt: int) -> int | str | None:
+            ending = (self._start(compiling=compiling) if attempt else first).result()
+            if not isinstance(ending, WorkerExit):
+                return ending
+            judge.explain_exit(ending).unless_broken()
+            return None
+
+        return retry_after_machine_faults(wait, f"run {self.path.name}")

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 import torch
 
-from torch_repro._errors import CannotJudge
+from torch_repro._errors import CannotJudge, MachineFault
 from torch_repro._failures import messages
+from torch_repro._logs import log
 from torch_repro._torch.compat import errors
 
 _EXHAUSTED = (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.EAGAIN)
@@ -67,4 +68,5 @@ def tolerating_errors() -> Iterator[None]:
         yield
     except Exception as error:
         if fault := machine_fault(error):
-            raise CannotJudge(fault) from None
+            raise MachineFault(fault) from None
+        log.debug("Going on without an optional step.", exc_info=True)

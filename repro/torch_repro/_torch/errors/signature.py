@@ -13,7 +13,7 @@ from torch_repro._failures import messages
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import COMPILE
 from torch_repro._location import PACKAGE
-from torch_repro._store.manifest import Signature
+from torch_repro._store.manifest import KindName, Signature
 from torch_repro._torch.compat import errors, evidence
 
 _SITE = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
@@ -35,9 +35,11 @@ def failure_of(error: BaseException, phase: str, kernels: Sequence[evidence.Kern
     else:
         stack = "".join(traceback.format_tb(cause.__traceback__))
         suspects = messages.running_kernel(stack, {kernel.name: kernel.nodes for kernel in kernels})
-    summary = f"{signature.type}: {messages.first_line(message)}".removesuffix(": ")
-    kind = "compile_error" if phase == COMPILE else "runtime_error"
-    return Failure(kind, signature, summary, _detail(cause, summary), (suspects,) if suspects else ())  # type: ignore[arg-type]
+    first_line = messages.first_line(message)
+    summary = f"{signature.type}: {first_line}" if first_line else signature.type
+    kind: KindName = "compile_error" if phase == COMPILE else "runtime_error"
+    groups = (suspects,) if suspects else ()
+    return Failure(kind, signature, summary, _detail(cause, summary), groups, message=first_line)
 
 
 def is_users(file: str) -> bool:

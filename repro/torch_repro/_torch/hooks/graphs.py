@@ -13,6 +13,7 @@ from torch_repro._capture import events
 from torch_repro._capture.events import CallId
 from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer
+from torch_repro._logs import log
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature
 from torch_repro._torch.case.object_names import ObjectNames
@@ -118,6 +119,7 @@ class Call:
         try:
             yield
         except Exception as error:
+            log.debug("A call cannot be saved.", exc_info=True)
             reason = f"call {self.id.call} cannot be saved: {reason_of(error)}"
             self.graph.connection.send(events.Skipped(self.id.graph, reason))
 

@@ -12,6 +12,7 @@ import torch
 
 from torch_repro._capture import events
 from torch_repro._failures.phases import COMPILE, LOAD, RUN
+from torch_repro._logs import log
 from torch_repro._torch.case.recording import Recording
 from torch_repro._torch.compat import errors, hooks, process, tensors
 from torch_repro._torch.compat.backends import Backend, Compiled
@@ -93,6 +94,7 @@ class Session:
             try:
                 recording = Recording(module, examples, "dynamo", backend, fullgraph=fullgraph)
             except Exception as error:
+                log.debug("A graph cannot be saved.", exc_info=True)
                 reason = f"it cannot be saved: {reason_of(error)}"
         if not recording:
             return self._compile_by_aten(connection, compile, reason)

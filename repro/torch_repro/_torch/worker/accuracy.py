@@ -11,6 +11,7 @@ import torch
 
 from torch_repro._torch.compat import tensors
 from torch_repro._torch.worker.effects import Effect, Effects
+from torch_repro._words import percentage
 
 # How many times eager's own error the compiler may make.
 _ERROR_FACTOR = 4
@@ -105,10 +106,14 @@ def compare(
         value, eager = torch.tensor(value), torch.tensor(eager)
     if not (isinstance(value, torch.Tensor) and isinstance(eager, torch.Tensor)):
         unequal = type(value) is not type(eager) or isinstance(value, int | str)
-        return Difference(f"is {_brief(value)}, and {_brief(eager)} in eager") if unequal else None
+        return (
+            Difference(f"is {_brief(value)} when compiled, and {_brief(eager)} in eager") if unequal else None
+        )
     for facet in ("shape", "dtype", "device"):
         if getattr(value, facet) != getattr(eager, facet):
-            return Difference(f"has {facet} {getattr(value, facet)}, and {getattr(eager, facet)} in eager")
+            return Difference(
+                f"has {facet} {getattr(value, facet)} when compiled, and {getattr(eager, facet)} in eager"
+            )
     eps = torch.finfo(eager.dtype).eps if eager.is_floating_point() or eager.is_complex() else None
     got, want = _plain(value), _plain(eager)
     if got.shape != want.shape:
@@ -138,7 +143,7 @@ def _compare_integers(
         return None
     gap = (got.double() - want.double()).abs()
     worst = gap.where(wrong, -1).argmax()
-    text = f"differs in {int(wrong.sum()):,} of {wrong.numel():,} elements{_example(got, want, worst)}"
+    text = f"is wrong in {int(wrong.sum()):,} of {wrong.numel():,} elements{_example(got, want, worst)}"
     return Difference(text, float(gap.max()), _rms(gap) / (_rms(want.double()) or 1))
 
 
@@ -157,7 +162,9 @@ def _compare_floats(
     if unusual.any():
         count = f"{int(unusual.sum()):,} of {unusual.numel():,}"
         example = _example(got, want, unusual.byte().argmax())
-        return Difference(f"differs in NaN or infinity in {count} elements{example}")
+        return Difference(
+            f"has a NaN or an infinity that eager lacks, or the reverse, in {count} elements{example}"
+        )
     finite = got.isfinite() & want.isfinite() & exact.isfinite()
     slack = eps * (_NARROW_SLACK_ULPS if eps > 1e-4 else _SLACK_ULPS)
     error_of = functools.partial(_Error.of, exact, finite, _PEAK_FACTOR * slack)
@@ -178,8 +185,8 @@ def _compare_floats(
     if size == 0 and error.peak <= min(slack, 1e-5) * scale():
         return None
     relative = error.rms / size if size else math.inf
-    amount = f"by {relative:.2g} of its size" if size else "from zero"
-    return Difference(f"differs {amount}{_example(got, want, error.position)}", error.peak, relative)
+    amount = f"relative error {percentage(relative)}" if size else "it should be zero"
+    return Difference(f"is wrong ({amount}){_example(got, want, error.position)}", error.peak, relative)
 
 
 @dataclass(frozen=True)
@@ -245,8 +252,8 @@ def _rms(values: torch.Tensor) -> float:
 def _example(got: torch.Tensor, want: torch.Tensor, position: int | torch.Tensor) -> str:
     index = tuple(map(int, torch.unravel_index(torch.as_tensor(position), got.shape))) if got.dim() else ()
     shown = "{:.6g}" if got.is_floating_point() else "{}"
-    values = f"{shown.format(got[index].item())} for eager's {shown.format(want[index].item())}"
-    return f": {values} at {list(index)}" if index else f": {values}"
+    values = f"compiled {shown.format(got[index].item())}, eager {shown.format(want[index].item())}"
+    return f". At {list(index)}: {values}" if index else f": {values}"
 
 
 def _brief(value: Any) -> str:

@@ -19,7 +19,7 @@ class Effect(NamedTuple):
     position: int = 0
 
     def __str__(self) -> str:
-        noun = {"output": f"output {self.position}", "input": "the input", "gradient": "the gradient of"}
+        noun = {"output": f"Output {self.position}", "input": "The input", "gradient": "The gradient of"}
         return f"{noun[self.what]} `{self.name}`" if self.name else noun[self.what]
 
 

@@ -14,7 +14,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.inputs import Data, Full, Literal, Randint
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._failures.phases import EAGER
-from torch_repro._replay.indices import IndexValues
+from torch_repro._replay.tasks import IndexValues
 from torch_repro._torch.case.load import Loaded
 from torch_repro._torch.compat.indexing import IndexUse, IndexWatcher
 from torch_repro._torch.worker import state

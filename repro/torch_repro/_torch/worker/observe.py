@@ -18,9 +18,10 @@ from torch_repro._failures.failure import Failure
 from torch_repro._failures.messages import error_line
 from torch_repro._failures.phases import COMPILE, EAGER, RUN
 from torch_repro._failures.verdict import Observation
+from torch_repro._logs import log
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.manifest import UNWANTED, KindName, Signature
+from torch_repro._store.manifest import KindName, Signature
 from torch_repro._torch.case.load import Loaded
 from torch_repro._torch.compat import backends, errors, evidence, hooks, process
 from torch_repro._torch.errors import machine
@@ -35,6 +36,8 @@ from torch_repro._torch.worker.stages import Compilation
 from torch_repro._torch.worker.tracker import tracker
 
 _SHOWN_DIFFERENCES = 8
+# Starts the signature's message of an error that lacks the manifest's `check_str`, which makes it another failure.
+_UNWANTED = "(without the wanted text) "
 
 
 def observe(serialized: SerializedCase, replay_options: ReplayOptions) -> Observation:
@@ -63,6 +66,7 @@ def _observe(serialized: SerializedCase, replay_options: ReplayOptions) -> Obser
         except Exception as error:
             if machine.machine_fault(error):
                 raise
+            log.debug("The case cannot be loaded.", exc_info=True)
             detail = f"What it names cannot be loaded: {error_line(error)}."
             return replace(passed, outcome="unloadable", detail=detail)
         stack.callback(process.reset_compiler)
@@ -112,6 +116,7 @@ class _Replay:
         return self._raised(cause)
 
     def _raised(self, error: BaseException) -> Observation:
+        log.debug("Compiling or running the case raised.", exc_info=error)
         if fault := machine.machine_fault(error):
             return Observation("broken", detail=fault)
         if isinstance(error, backends.Untraceable):
@@ -122,8 +127,8 @@ class _Replay:
         if not is_recorded and errors.came_from_building(error) and (broken := _broken_toolchain()):
             return broken
         if not any(self._replay_options.check_str in f"{link!r} {link}" for link in errors.chain(error)):
-            signature = replace(failure.signature, message=UNWANTED + failure.signature.message)
-            failure = replace(failure, signature=signature)
+            signature = replace(failure.signature, message=_UNWANTED + failure.signature.message)
+            failure = replace(failure, signature=signature, lacks_check_str=True)
         return self._failed(failure)
 
     def _failed(self, failure: Failure) -> Observation:
@@ -195,9 +200,9 @@ class _Replay:
         parts = causes.holding(self._case, [key.name for key in wrong])
         found = tuple(dict.fromkeys(causes.cause_of(self._case, part) for part in parts))
         gap = max(difference.gap for difference in wrong.values())
-        return Failure(
-            kind, Signature(RUN, causes=found), lines[0], "\n".join(lines[:_SHOWN_DIFFERENCES]), gap=gap
-        )
+        detail = "\n".join(lines[:_SHOWN_DIFFERENCES])
+        in_gradient = next(iter(wrong)).what == "gradient"
+        return Failure(kind, Signature(RUN, causes=found), lines[0], detail, gap=gap, in_gradient=in_gradient)
 
     def _wrong_result(self, kind: KindName, wrong: dict[Effect, Difference]) -> Failure:
         failure, replay_options = self._unlocated(kind, wrong), self._replay_options

@@ -7,7 +7,7 @@ import signal
 import sys
 import traceback
 
-from torch_repro._errors import CannotJudge, Exit
+from torch_repro._errors import Exit, MachineFault
 from torch_repro._failures.phases import RUN
 from torch_repro._torch.compat import process
 from torch_repro._torch.errors.machine import machine_fault
@@ -17,7 +17,7 @@ from torch_repro._torch.worker.tracker import tracker
 def run_script(path: str, compiling: bool) -> int | str:
     """Gives its exit status, or the traceback of an error that it did not expect.
 
-    Raises CannotJudge if the machine spoiled the run. The process cannot be used again.
+    Raises MachineFault if the machine spoiled the run. The process cannot be used again.
     """
     process.as_newly_started(compiling=compiling)
     sys.argv = [path]
@@ -27,7 +27,7 @@ def run_script(path: str, compiling: bool) -> int | str:
         runpy.run_path(path, run_name="__main__")
     except SystemExit as exit:
         if exit.code == Exit.DIFFERENT and _child_was_killed(exit):
-            raise CannotJudge("The script's child process died of SIGKILL.") from None
+            raise MachineFault("The script's child process died of SIGKILL.") from None
         if exit.code == Exit.DIFFERENT and exit.__context__:
             return _traceback_of(exit.__context__)
         return exit.code or 0
@@ -38,7 +38,7 @@ def run_script(path: str, compiling: bool) -> int | str:
 
 def _traceback_of(error: BaseException) -> str:
     if fault := machine_fault(error):
-        raise CannotJudge(fault) from None
+        raise MachineFault(fault) from None
     return "".join(traceback.format_exception(error))
 
 

@@ -4,7 +4,9 @@ import contextlib
 import faulthandler
 import gc
 import importlib
+import logging.handlers
 import os
+import queue
 import resource
 import select
 import signal
@@ -14,15 +16,17 @@ import traceback
 import warnings
 from typing import Any, NoReturn
 
-from torch_repro._errors import CannotJudge, ReproError
+from torch_repro._errors import InternalError, MachineFault, ReproError
 from torch_repro._failures.phases import SETUP
+from torch_repro._logs import log
 from torch_repro._torch.worker.tracker import tracker
 from torch_repro._workers.channel import Channel
 from torch_repro._workers.launch import die_with_parent
+from torch_repro._workers.task import Task
 
 
 def main() -> None:
-    descriptor, kind, warm_up, parent = sys.argv[1:]
+    descriptor, start_method, warm_up, parent = sys.argv[1:]
     die_with_parent(int(parent))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     control = socket.socket(fileno=int(descriptor))
@@ -33,15 +37,15 @@ def main() -> None:
     _prepare(warm_up)
     gc.freeze()
     gc.enable()
-    _fork_for_each(control) if kind == "fork" else _serve(Channel(control))
+    _fork_for_each(control) if start_method == "fork" else _serve(Channel(control))
 
 
 def _prepare(warm_up: str) -> None:
     from torch_repro._torch.compat import process
 
     process.import_compiler()
-    importlib.import_module("torch_repro._torch.worker.observe")
-    # What fails here fails again in the first job, which reports it.
+    importlib.import_module("torch_repro._torch.worker.handlers")
+    # What fails here fails again in the first task, which reports it.
     with contextlib.suppress(Exception):
         if warm_up == "probed":
             process.probe_compiler()
@@ -49,33 +53,46 @@ def _prepare(warm_up: str) -> None:
             process.warm_up(build=warm_up == "built")
 
 
+class _LogToDriver(logging.handlers.QueueHandler):
+    """Sends log records to the driver, as nobody sees what a worker prints."""
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        tracker.send(("log", record))
+
+
 def _serve(channel: Channel) -> NoReturn:
     faulthandler.enable()
     tracker.send = channel.send
+    log.handlers = [_LogToDriver(queue.SimpleQueue())]
     with contextlib.suppress(EOFError, ConnectionError):
         channel.send(("started", os.getpid()))
         while True:
-            channel.send(_answer(*channel.receive()))
+            try:
+                channel.send(_answer(channel.receive()))
+            except (EOFError, ConnectionError):
+                break
+            except Exception:
+                # A task or a result that cannot be pickled would otherwise read as a crash of the compiler.
+                channel.send(("raised", InternalError(traceback.format_exc())))
     os._exit(0)
 
 
-def _answer(function: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
-    tracker.enter(SETUP)
-    module, _, name = function.partition(":")
-    try:
-        return "returned", getattr(importlib.import_module(module), name)(*arguments)
-    except ReproError as error:
-        return "refused", error
-    except Exception as error:
-        from torch_repro._torch.errors.machine import machine_fault
+def _answer(task: Task[Any]) -> tuple[str, Any]:
+    from torch_repro._torch.errors.machine import machine_fault
 
-        if fault := machine_fault(error):
-            return "refused", CannotJudge(fault)
-        return "raised", traceback.format_exc()
+    tracker.enter(SETUP)
+    log.debug("Running the task %s.", type(task).__name__)
+    try:
+        return "returned", task.run()
+    except ReproError as error:
+        return "raised", error
+    except Exception as error:
+        fault = machine_fault(error)
+        return "raised", MachineFault(fault) if fault else InternalError(traceback.format_exc())
 
 
 def _fork_for_each(control: socket.socket) -> NoReturn:
-    """Each request is a job's socket and its log. The child serves the socket, and we add how it ended."""
+    """Each request is a task's socket and its log. The child serves the socket, and we add how it ended."""
     children: dict[int, Channel] = {}
     woken, waker = socket.socketpair()
     waker.setblocking(False)

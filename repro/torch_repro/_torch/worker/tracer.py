@@ -31,7 +31,7 @@ MOST_LITERAL_VALUES = 32
 _WRITABLE = (bool, int, float, complex, str, type(None), torch.dtype, torch.device, torch.layout)
 
 
-def trace_subject(serialized: SerializedCase) -> Trace:
+def trace_serialized(serialized: SerializedCase) -> Trace:
     loaded = state.load(serialized)
     with state.configured(loaded):
         return trace(loaded)

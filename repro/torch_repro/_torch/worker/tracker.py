@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch_repro._failures.phases import SETUP
+from torch_repro._logs import log
 
 
 class Tracker:
@@ -14,6 +15,7 @@ class Tracker:
 
     def enter(self, phase: str) -> None:
         self.phase = phase
+        log.debug("Entering the %s phase.", phase)
         self.send(("phase", phase))
 
     @contextlib.contextmanager

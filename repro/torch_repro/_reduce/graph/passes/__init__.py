@@ -1,4 +1,4 @@
-"""The passes, in the order in which they are tried. `proposal.py` says what a pass is."""
+"""The passes, in the order in which they are tried. `_search/passes.py` says what a pass is."""
 
 from torch_repro._reduce.graph.passes import (
     nodes,
@@ -11,10 +11,10 @@ from torch_repro._reduce.graph.passes import (
     tensors,
     tidying,
 )
-from torch_repro._reduce.graph.passes.proposal import Pass
+from torch_repro._reduce.graph.passes.proposal import GraphPass
 
 # Each runs once, while the graph is large and a verdict is dear.
-OPENING: tuple[Pass, ...] = (
+OPENING: tuple[GraphPass, ...] = (
     regions.inline_regions,
     sizes.shrink_large_tensors,
     subgraphs.drop_block_masks,
@@ -25,7 +25,7 @@ OPENING: tuple[Pass, ...] = (
 )
 
 # These run until none of them changes anything.
-REPEATED: tuple[Pass, ...] = (
+REPEATED: tuple[GraphPass, ...] = (
     # First, as they seldom build a new kernel, and a change to them makes every earlier verdict useless.
     state.drop_settings,
     state.drop_code,

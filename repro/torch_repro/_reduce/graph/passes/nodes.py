@@ -1,21 +1,23 @@
 """Passes that cut operations out, and feed the rest with their real values."""
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from torch_repro._case.case import Case
 from torch_repro._case.causes import stretches
 from torch_repro._case.cut import cut, followers, mode_changes
 from torch_repro._case.graph import Node
 from torch_repro._case.regions import Inlined
-from torch_repro._reduce.graph.passes.proposal import Pass, Proposal, View, chunks, propose
+from torch_repro._reduce.graph.passes.proposal import GraphPass, Proposals
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.passes import Proposal, chunks, propose
 
 _DISTANCES = (1, 2, 4, 8)
 _FEW_SUSPECTS = 4
 
 
-def focus_on(suspects: Collection[str]) -> Pass:
-    def keep_suspects(view: View) -> Iterator[Proposal]:
+def focus_on(suspects: Collection[str]) -> GraphPass:
+    def keep_suspects(view: GraphView) -> Proposals:
         """The nodes that the evidence points at, then more and more of what is around them."""
         inlined = Inlined.of(view.case)
         view = view.of(inlined.case)
@@ -58,7 +60,7 @@ def callers_of(case: Case, names: Collection[str]) -> set[str]:
     return {node.name for node in case.graph.nodes if holds(node)}
 
 
-def remove_chunks(view: View) -> Iterator[Proposal]:
+def remove_chunks(view: GraphView) -> Proposals:
     """Removing a half keeps a window, and smaller chunks spare operations that lie far apart."""
     modes = mode_changes(view.case.graph, view.trace)
     units = [name for name in _units(view) if name not in modes]
@@ -66,13 +68,13 @@ def remove_chunks(view: View) -> Iterator[Proposal]:
         yield _without(view, chunk)
 
 
-def remove_operations(view: View) -> Iterator[Proposal]:
+def remove_operations(view: GraphView) -> Proposals:
     if len(units := _units(view)) > 1:
         for name in reversed(units):
             yield _without(view, [name])
 
 
-def remove_regions(view: View) -> Iterator[Proposal]:
+def remove_regions(view: GraphView) -> Proposals:
     """A call that enters a mode can often go only with the one that leaves it."""
     modes = mode_changes(view.case.graph, view.trace)
     calls = [name for name in _units(view) if name in modes]
@@ -80,10 +82,10 @@ def remove_regions(view: View) -> Iterator[Proposal]:
         yield _without(view, region)
 
 
-def _units(view: View) -> list[str]:
+def _units(view: GraphView) -> list[str]:
     led = followers(view.case.graph, view.trace) if len(view.case.graph.nodes) > 1 else {}
     return [node.name for node in view.case.graph.nodes if node.name not in led]
 
 
-def _without(view: View, names: Sequence[str]) -> Proposal:
+def _without(view: GraphView, names: Sequence[str]) -> Proposal[Case]:
     return Proposal(frozenset(names), cut(view.case, view.trace, set(_units(view)).difference(names)))

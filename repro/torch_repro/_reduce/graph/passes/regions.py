@@ -1,18 +1,18 @@
 """Passes over regions, such as activation checkpoints."""
 
-from collections.abc import Iterator
-
 from torch_repro._case.regions import Inlined
 from torch_repro._reduce.graph.passes import nodes, rewiring
-from torch_repro._reduce.graph.passes.proposal import Proposal, View, propose
+from torch_repro._reduce.graph.passes.proposal import Proposals
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.passes import Proposal, propose
 
 
-def inline_regions(view: View) -> Iterator[Proposal]:
+def inline_regions(view: GraphView) -> Proposals:
     """Few bugs need a region, and every other pass sees further without it."""
     yield propose("regions", Inlined.of(view.case).case)
 
 
-def shrink_regions(view: View) -> Iterator[Proposal]:
+def shrink_regions(view: GraphView) -> Proposals:
     """For a bug that needs its region: operations inside it are cut out, and the rest get their real values."""
     inlined = Inlined.of(view.case)
     if not inlined.within:

@@ -1,7 +1,7 @@
 """Passes that change what reads what, and drop what is then unread."""
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,12 @@ from torch_repro._case.edit import bypassed, without_dead_nodes, without_unused
 from torch_repro._case.graph import Function, Node, Var, variables
 from torch_repro._case.higher_order import operator_of
 from torch_repro._case.trace import Held, Plain
-from torch_repro._reduce.graph.passes.proposal import Edit, Proposal, View, chunks, in_chunks, propose
+from torch_repro._reduce.graph.passes.proposal import Edit, Proposals, in_chunks
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.passes import Proposal, chunks, propose
 
 
-def bypass_chunks(view: View) -> Iterator[Proposal]:
+def bypass_chunks(view: GraphView) -> Proposals:
     """Shortens a chain between two operations that must stay connected."""
     computed = {node.name for node in view.case.graph.nodes}
     shortcuts = {}
@@ -28,7 +30,7 @@ def bypass_chunks(view: View) -> Iterator[Proposal]:
         )
 
 
-def bypass_operations(view: View) -> Iterator[Proposal]:
+def bypass_operations(view: GraphView) -> Proposals:
     graph = view.case.graph
     for node in graph.nodes if len(graph.nodes) > 1 else ():
         for name in node.operands:
@@ -36,7 +38,7 @@ def bypass_operations(view: View) -> Iterator[Proposal]:
                 yield propose((node.name, name), _tidied(view, bypassed(graph, {node.name: Var(name)})))
 
 
-def drop_outputs(view: View) -> Iterator[Proposal]:
+def drop_outputs(view: GraphView) -> Proposals:
     """What is left is the cone of the other outputs."""
     graph = view.case.graph
     if len(graph.result) > 1 or view.trace.writes:
@@ -46,7 +48,7 @@ def drop_outputs(view: View) -> Iterator[Proposal]:
             yield Proposal(edits, _tidied(view, replace(graph, result=result)))
 
 
-def shorten_lists(view: View) -> Iterator[Proposal]:
+def shorten_lists(view: GraphView) -> Proposals:
     """For `cat`, `stack` and the `_foreach_` operations, whose lists go in step.
 
     A higher-order operator's lists must match its bodies, and a shorter one gives an error that is no bug.
@@ -66,7 +68,7 @@ def shorten_lists(view: View) -> Iterator[Proposal]:
                 )
 
 
-def drop_keywords(view: View) -> Iterator[Proposal]:
+def drop_keywords(view: GraphView) -> Proposals:
     def drop(name: str, keyword: str, case: Case) -> Case:
         nodes = [
             replace(node, kwargs={k: v for k, v in node.kwargs.items() if (node.name, k) != (name, keyword)})
@@ -103,12 +105,12 @@ def _with_positions(graph: Function, node: Node, length: int, kept: list[int]) -
     return shorter if lost.isdisjoint(shorter.used) else None
 
 
-def _form(view: View, name: str) -> tuple[Any, ...] | None:
+def _form(view: GraphView, name: str) -> tuple[Any, ...] | None:
     value = view.trace.values.get(name)
     return (value.layout.shape, value.layout.dtype) if isinstance(value, Held) else None
 
 
-def _tidied(view: View, graph: Function) -> Case:
+def _tidied(view: GraphView, graph: Function) -> Case:
     trace = view.trace
     pure = {n.name for n in graph.nodes if n.name not in trace.writes and trace.values[n.name] != Plain(None)}
     result = tuple(item for position, item in enumerate(graph.result) if item not in graph.result[:position])

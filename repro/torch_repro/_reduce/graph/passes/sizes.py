@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from torch_repro._case.case import Case
 from torch_repro._case.graph import Node
 from torch_repro._case.inputs import Randint, Stored, Symbol, Tensor, Wrapper, dense_strides
-from torch_repro._reduce.graph.passes.proposal import Proposal, View, propose
+from torch_repro._reduce.graph.passes.proposal import Proposals
 from torch_repro._reduce.graph.shapes import (
     resized,
     size_arguments,
@@ -17,6 +17,8 @@ from torch_repro._reduce.graph.shapes import (
     with_sizes,
     without_dimension,
 )
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.passes import propose
 
 # Dynamo takes 0 and 1 for constants.
 _SMALLEST_SYMBOL = 2
@@ -25,7 +27,7 @@ _LARGE_ELEMENTS = 1 << 20
 _LARGE_BOUNDS = (64, 1 << 16)
 
 
-def shrink_large_tensors(view: View) -> Iterator[Proposal]:
+def shrink_large_tensors(view: GraphView) -> Proposals:
     """The time and memory of every later verdict follow their size."""
     case, tensors = view.case, view.case.tensors.values()
     if any(isinstance(tensor.data, Wrapper) for tensor in tensors):
@@ -35,7 +37,7 @@ def shrink_large_tensors(view: View) -> Iterator[Proposal]:
             yield propose(bound, _mapped(case, functools.partial(min, bound)))
 
 
-def shrink_sizes(view: View) -> Iterator[Proposal]:
+def shrink_sizes(view: GraphView) -> Proposals:
     case = view.case
     if any(isinstance(tensor.data, Wrapper) for tensor in case.tensors.values()):
         return
@@ -65,7 +67,7 @@ def shrink_sizes(view: View) -> Iterator[Proposal]:
                     )
 
 
-def drop_dimensions(view: View) -> Iterator[Proposal]:
+def drop_dimensions(view: GraphView) -> Proposals:
     """Dimensions of size 1, counted from the end as broadcasting does."""
     case = view.case
     rank = max((len(tensor.shape) for tensor in case.tensors.values()), default=0)

@@ -1,12 +1,13 @@
 """The pass that tries the other stage."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from torch_repro._reduce.graph.passes.proposal import Proposal, View, propose
+from torch_repro._reduce.graph.passes.proposal import Proposals
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.passes import propose
 
 
-def change_stage(view: View) -> Iterator[Proposal]:
+def change_stage(view: GraphView) -> Proposals:
     """Any graph can be given to `torch.compile`. An ATen graph is simpler only if it has fewer operations."""
     case = view.case
     if case.stage != "dynamo":

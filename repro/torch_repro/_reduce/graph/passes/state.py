@@ -1,19 +1,20 @@
 """Passes that drop what surrounds the graph. What they leave is needed by the bug."""
 
 import functools
-from collections.abc import Iterator
 from dataclasses import replace
 
 from torch_repro._case.case import Case
 from torch_repro._case.settings import Setting, settings_of
-from torch_repro._reduce.graph.passes.proposal import Proposal, View, in_chunks, propose
+from torch_repro._reduce.graph.passes.proposal import Proposals, in_chunks
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.passes import propose
 
 
-def drop_backward(view: View) -> Iterator[Proposal]:
+def drop_backward(view: GraphView) -> Proposals:
     yield propose("backward", view.case.with_state(backward=False, compiled_autograd=False))
 
 
-def drop_settings(view: View) -> Iterator[Proposal]:
+def drop_settings(view: GraphView) -> Proposals:
     def drop(setting: Setting, case: Case) -> Case:
         return replace(case, state=setting.dropped_from(case.state))
 
@@ -23,7 +24,7 @@ def drop_settings(view: View) -> Iterator[Proposal]:
         yield from in_chunks(view.case, {setting: functools.partial(drop, setting) for setting in group})
 
 
-def drop_code(view: View) -> Iterator[Proposal]:
+def drop_code(view: GraphView) -> Proposals:
     def drop(text: str, case: Case) -> Case:
         imports, prelude = (
             tuple(item for item in part if item != text) for part in (case.imports, case.prelude)

@@ -21,13 +21,15 @@ from torch_repro._case.higher_order import (
 from torch_repro._case.inputs import Full, Tensor
 from torch_repro._reduce.graph import signatures
 from torch_repro._reduce.graph.aliasing import aliased_results
-from torch_repro._reduce.graph.passes.proposal import Edit, Proposal, View, in_chunks, propose
+from torch_repro._reduce.graph.passes.proposal import Edit, Proposals, in_chunks
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.passes import propose
 from torch_repro._torch.compat import spelling
 
 _IN_PLACE = tuple(target.replace(".", ".i").rstrip("_") for target in syntax.BINARY)
 
 
-def inline_subgraphs(view: View) -> Iterator[Proposal]:
+def inline_subgraphs(view: GraphView) -> Proposals:
     """Puts a body in the place of its operator."""
     case, aliased = view.case, aliased_results(view.case)
     for function in case.functions:
@@ -38,24 +40,24 @@ def inline_subgraphs(view: View) -> Iterator[Proposal]:
                     yield propose((node.name, way), without_unused(inlined))
 
 
-def drop_subgraph_results(view: View) -> Iterator[Proposal]:
+def drop_subgraph_results(view: GraphView) -> Proposals:
     """Results that no caller reads go, with the operations that only feed them."""
     return _in_chunks(view.case, signatures.spare_results(view.case))
 
 
-def drop_subgraph_arguments(view: View) -> Iterator[Proposal]:
+def drop_subgraph_arguments(view: GraphView) -> Proposals:
     """Parameters that no body reads go, with their operands at each call."""
     return _in_chunks(view.case, signatures.spare_parameters(view.case))
 
 
-def drop_block_masks(view: View) -> Iterator[Proposal]:
+def drop_block_masks(view: GraphView) -> Proposals:
     """Gives `flex_attention` the mask that stands for none. Dynamo builds even that with some 30 operations."""
     case = view.case
     calls = [node.name for node in case.graph.nodes if Attention.of(case, node)]
     return _in_chunks(case, {name: functools.partial(_unmasked, name) for name in calls})
 
 
-def shrink_subgraphs(view: View) -> Iterator[Proposal]:
+def shrink_subgraphs(view: GraphView) -> Proposals:
     """A body's values change from call to call, so an operation is replaced by another value of the body."""
     case, aliased = view.case, aliased_results(view.case)
     for body in case.subgraphs.values():
@@ -69,7 +71,7 @@ def shrink_subgraphs(view: View) -> Iterator[Proposal]:
                     yield propose((body.name, node.name, name), without_unused(shorter))
 
 
-def _in_chunks(case: Case, edits: dict[Hashable, Edit]) -> Iterator[Proposal]:
+def _in_chunks(case: Case, edits: dict[Hashable, Edit]) -> Proposals:
     for proposal in in_chunks(case, edits):
         yield replace(proposal, case=without_positions(proposal.case))
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from torch_repro._case.case import Case
-from torch_repro._case.edit import with_symbols
-from torch_repro._case.graph import substitution
+from torch_repro._case.dynamism import specialized
 from torch_repro._case.inputs import (
     Data,
     Full,
@@ -19,17 +18,19 @@ from torch_repro._case.inputs import (
     Tensor,
     ViewOf,
     Wrapper,
-    rewrite_symbols,
 )
 from torch_repro._case.trace import Contents
-from torch_repro._reduce.graph.passes.proposal import Edit, Proposal, View, in_chunks
+from torch_repro._reduce.graph.passes.proposal import Edit, Proposals, in_chunks
+from torch_repro._reduce.graph.view import GraphView
 
 _INT64_MAX = (1 << 63) - 1
 
 
-def make_static(view: View) -> Iterator[Proposal]:
+def make_static(view: GraphView) -> Proposals:
     case = view.case
-    yield from in_chunks(case, {("static", name): functools.partial(_fixed, name) for name in case.symbols})
+    yield from in_chunks(
+        case, {("static", name): functools.partial(specialized, names=[name]) for name in case.symbols}
+    )
     loose: dict[Hashable, Edit] = {("guards",): lambda case: replace(case, guards=())} if case.guards else {}
     for name, symbol in case.symbols.items():
         if symbol != Symbol(symbol.value):
@@ -37,7 +38,7 @@ def make_static(view: View) -> Iterator[Proposal]:
     yield from in_chunks(case, loose)
 
 
-def generate_values(view: View) -> Iterator[Proposal]:
+def generate_values(view: GraphView) -> Proposals:
     """So that a result needs no blob, and holds none of the user's data."""
     case = view.case
     saved = [name for name, tensor in case.tensors.items() if isinstance(tensor.data, Stored | Literal)]
@@ -53,7 +54,7 @@ def generate_values(view: View) -> Iterator[Proposal]:
     yield from in_chunks(case, _shared_as_views(case))
 
 
-def make_plain(view: View) -> Iterator[Proposal]:
+def make_plain(view: GraphView) -> Proposals:
     case = view.case
     edits: dict[Hashable, Edit] = {}
     for seed, (name, tensor) in enumerate(case.tensors.items()):
@@ -133,14 +134,3 @@ def _declared(name: str, symbol: Symbol, case: Case) -> Case:
 
 def _passed(name: str, case: Case) -> Case:
     return replace(case, graph=replace(case.graph, params=(*case.graph.params, name)))
-
-
-def _fixed(name: str, case: Case) -> Case:
-    value = case.symbols[name].value
-    inputs = {
-        other: with_symbols(item, {name: value}) for other, item in case.inputs.items() if other != name
-    }
-    guards = (rewrite_symbols(guard, {name: value}) for guard in case.guards)
-    graph = replace(case.graph, params=tuple(param for param in case.graph.params if param != name))
-    graph = graph.map(substitution({name: value}))
-    return replace(case, graph=graph, inputs=inputs, guards=tuple(g for g in guards if isinstance(g, str)))

@@ -13,17 +13,21 @@ import torch
 
 from torch_repro._analyze.findings import Divergence, NondeterministicOp, Place, Sample, ValueComparison
 from torch_repro._analyze.points import Point, maker_of, observing, points_of, unobserved, windows
+from torch_repro._analyze.tasks import WrongEffect
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures.messages import error_line
 from torch_repro._torch.case.load import Loaded, Transform
 from torch_repro._torch.compat import process, settings, tensors
 from torch_repro._torch.errors import machine
 from torch_repro._torch.worker import accuracy, reference_runs, state
 from torch_repro._torch.worker.accuracy import Difference
 from torch_repro._torch.worker.analysis.eager_values import ValueStore, Visit, watch
-from torch_repro._torch.worker.effects import Effect
+from torch_repro._torch.worker.comparison import CompiledCodeRaised, compiler_at_work
+from torch_repro._torch.worker.effects import EagerError, Effect
 from torch_repro._torch.worker.stages import Compilation
 from torch_repro._torch.worker.tracer import trace
+from torch_repro._words import percentage
 
 _MOST_DIVERGENCES = 16
 _PIECE = 1 << 20
@@ -31,24 +35,28 @@ _PIECE = 1 << 20
 _SMALL_BYTES = 4 << 20
 
 
-def compare_values(serialized: SerializedCase, minified_forms: Sequence[Case]) -> ValueComparison:
+def compare_values(serialized: SerializedCase, minified_forms: Sequence[Case]) -> ValueComparison | str:
     """`minified_forms` are minified forms, which tell what has to stay unobserved."""
     loaded = state.load(serialized)
     with state.configured(loaded):
-        return _Comparison(loaded, minified_forms).comparison()
+        try:
+            return _Comparison(loaded, minified_forms).comparison()
+        except (CompiledCodeRaised, EagerError) as error:
+            if machine.machine_fault(error):
+                raise
+            return error_line(error.__cause__ or error)
 
 
-def first_wrong_effect(serialized: SerializedCase) -> tuple[str, bool, str, float] | None:
-    """Of a run with nothing observed: its name, whether it is a gradient, what is wrong and by how much."""
-    loaded = state.load(serialized)
-    with state.configured(loaded):
-        evidence = reference_runs.ReferenceRuns(loaded)
-        with settings.settings(settings.EAGER_RANDOM if evidence.is_random else {}):
-            wrong = accuracy.wrong_effects(Compilation(loaded).run(), evidence)
+def first_wrong_effect(serialized: SerializedCase) -> WrongEffect | None:
+    loaded, wrong = state.load(serialized), {}
+    with state.configured(loaded), machine.tolerating_errors():
+        references = reference_runs.ReferenceRuns(loaded)
+        with settings.settings(settings.EAGER_RANDOM if references.is_random else {}):
+            wrong = accuracy.wrong_effects(Compilation(loaded).run(), references)
     process.reset_compiler()
-    return next(
-        ((key.name, key.what == "gradient", gap.text, gap.relative) for key, gap in wrong.items()), None
-    )
+    for effect, difference in wrong.items():
+        return WrongEffect(effect.name, effect.what == "gradient", difference.text, difference.relative)
+    return None
 
 
 class _Comparison:
@@ -85,7 +93,10 @@ class _Comparison:
         changes = {}
         for window in windows(self._points):
             observed, names = observing(self._case, window)
-            with settings.settings(settings.EAGER_RANDOM if self._trace.is_random else {}):
+            with (
+                settings.settings(settings.EAGER_RANDOM if self._trace.is_random else {}),
+                compiler_at_work(),
+            ):
                 compilation = Compilation(Loaded(observed, self._blobs))
                 for point, value in _picked(compilation.run(), names).items():
                     self._values["compiled", point] = value
@@ -113,7 +124,7 @@ class _Comparison:
         if not (difference := accuracy.compare(second, first)):
             return "two runs differ by rounding"
         self._unrepeatable.add(point)
-        size = f" by {difference.relative:.2g} of its size" if math.isfinite(difference.relative) else ""
+        size = f" by {percentage(difference.relative)}" if math.isfinite(difference.relative) else ""
         return f"two runs differ{size}"
 
     def _following(self, case: Case, look: Visit, transform: Transform | None = None) -> list[bytes]:

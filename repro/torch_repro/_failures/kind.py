@@ -1,0 +1,69 @@
+"""What the rest of the product needs to know about a kind of failure. `kinds/` has one subclass for each."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch_repro._store.manifest import KindName, Signature
+
+
+@dataclass(frozen=True)
+class ScriptFacts:
+    """What the check at the end of standalone.py may be written from.
+
+    signal: the name of the signal that ended the process.
+    timeout: the seconds after which it counted as hung.
+    tolerance: the keyword arguments for `torch.testing.assert_close`, as source code.
+    error_text: a part of the error's message, as a string literal.
+    """
+
+    signal: str
+    timeout: float | None
+    tolerance: str
+    error_text: str
+
+
+class FailureKind(abc.ABC):
+    """Other packages ask a kind these questions, and never compare its name."""
+
+    # As repro.yaml and the JSON have it, and as it starts a sentence.
+    name: KindName
+    title: str
+    # It is found by comparing values, has no message, and ends no program.
+    is_wrong_result = False
+    # The comparison is with eager, so both must draw the same random numbers.
+    compares_with_eager = False
+    # Eager may have the same failure, so a standalone script need not pass with compiling switched off.
+    may_show_in_eager = False
+    # A replay may have it though the program's own call returned.
+    can_go_unnoticed = False
+    # Two bugs of this kind have different signatures, so one that is known needs no replay.
+    signature_tells_bugs_apart = True
+    # It is seen by waiting. So its time limit is recorded, workers are warm, and it is not repeated without need.
+    is_timeout = False
+    # It may leave the process or the GPU's context unusable.
+    may_damage_process = False
+    # It may be raised before any kernel is built, so a replay can stop there.
+    may_precede_build = False
+
+    script_description = "The script exits with 10 while the bug is there, and with 0 once it is fixed."
+
+    @abc.abstractmethod
+    def script_check(self, facts: ScriptFacts) -> str:
+        """The end of standalone.py. It calls `run(compiled)`, and exits with 10 while the failure is there."""
+
+    def is_same(self, ours: Signature, theirs: Signature) -> bool:
+        """Whether two failures of this kind, perhaps in different graphs, are one bug."""
+        # Outer frames move between releases, so they count only where there is no message.
+        depth = 1 if ours.message else None
+        same_frames = not ours.frames or ours.frames[:depth] == theirs.frames[:depth]
+        fields = ("phase", "type", "message", "signal")
+        return same_frames and all(getattr(ours, name) == getattr(theirs, name) for name in fields)
+
+    def unknown_part(self, seen: Signature, known: Sequence[Signature]) -> Signature | None:
+        """What is new in a failure, given the known ones of this kind. None if nothing is."""
+        return None if any(self.is_same(signature, seen) for signature in known) else seen
+
+    def recurs(self, recorded: Signature, replayed: Signature) -> bool:
+        """Whether a replay of the recorded failure's own graph, or of a part of it, shows that failure again."""
+        return self.is_same(recorded, replayed)

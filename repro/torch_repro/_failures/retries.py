@@ -1,0 +1,55 @@
+"""The two reasons to replay a case again: its failure may be flaky, or the machine may have spoiled the run."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from torch_repro._errors import CannotJudge, MachineFault
+from torch_repro._logs import log
+
+T = TypeVar("T")
+
+_MISS_CHANCE = 0.001
+_MOST_ATTEMPTS = 50
+# A worker may be killed once or twice, as for memory, without ending the command.
+_TRIES_AFTER_MACHINE_FAULTS = 3
+
+
+def retry_flaky(
+    replay: Callable[[int], T], attempts: int, fails: Callable[[T], bool], seconds: float = math.inf
+) -> list[T]:
+    """Calls `replay(0)`, `replay(1)` and so on until a result `fails`, and gives all the results. The last decides.
+
+    A flaky failure has passed only if every attempt has. No attempt starts later than `seconds` after the first.
+    """
+    deadline, results = time.monotonic() + seconds, [replay(0)]
+    while not fails(results[-1]) and len(results) < attempts and time.monotonic() < deadline:
+        results.append(replay(len(results)))
+    return results
+
+
+def retry_after_machine_faults(action: Callable[[int], T], purpose: str = "") -> T:
+    """Calls `action(0)`, and again with the next number while it raises MachineFault.
+
+    A run that the machine spoiled says nothing about the case, and must never change a result. `purpose` goes into
+    the final error, as in "Could not record its eager values".
+    """
+    for attempt in range(_TRIES_AFTER_MACHINE_FAULTS):
+        try:
+            return action(attempt)
+        except MachineFault as fault:
+            log.debug("The machine spoiled a run: %s", fault)
+            reason = str(fault)
+    raise CannotJudge(
+        f"Could not {purpose} in {_TRIES_AFTER_MACHINE_FAULTS} tries. {reason}" if purpose else reason
+    )
+
+
+def attempts_for(outcomes: Sequence[bool]) -> int:
+    """How many tries it takes not to miss a failure that showed in these of its replays."""
+    if all(outcomes):
+        return 1
+    # A small sample flatters the rate.
+    rate = max(sum(outcomes) - 1, 0.5) / len(outcomes)
+    return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), _MOST_ATTEMPTS)

@@ -1,0 +1,41 @@
+"""Graphs as a domain of the search."""
+
+import json
+
+from torch_repro._case.case import Case
+from torch_repro._case.parser import parse_case
+from torch_repro._case.printer import print_case
+from torch_repro._errors import ReproError
+from torch_repro._reduce.graph import passes
+from torch_repro._reduce.graph.oracle import GraphOracle
+from torch_repro._reduce.graph.order import complexity
+from torch_repro._reduce.graph.view import GraphView
+from torch_repro._search.domain import Domain
+from torch_repro._search.problem import ReductionProblem
+from torch_repro._store import schema
+
+GraphProblem = ReductionProblem[Case, GraphView]
+
+
+def graph_domain(oracle: GraphOracle) -> Domain[Case, GraphView]:
+    return Domain(
+        oracle=oracle,
+        complexity=complexity,
+        is_valid=_is_a_repro,
+        text_of=_text_of,
+        view_of=lambda case: GraphView(case, oracle),
+        opening_passes=passes.OPENING,
+        repeated_passes=passes.REPEATED,
+    )
+
+
+def _is_a_repro(case: Case) -> bool:
+    """An edit may leave no operation, or a view that reaches outside its shrunken base."""
+    try:
+        return bool(parse_case(print_case(case)).graph.nodes)
+    except ReproError:
+        return False
+
+
+def _text_of(case: Case) -> str:
+    return json.dumps([print_case(case), case.stage, schema.to_plain(case.state)], sort_keys=True)

@@ -1,0 +1,103 @@
+"""The worker tasks that replay or inspect a case. `_torch/worker/handlers.py` has the function for each."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from torch_repro._case.case import Case
+from torch_repro._case.inputs import Data
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._case.trace import Trace
+from torch_repro._failures.verdict import Observation
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._store.manifest import Hardware, Toolchain
+from torch_repro._workers.task import Result, Task
+
+
+@dataclass(frozen=True)
+class CaseTask(Task[Result]):
+    """A task that loads a case, and with it the user's code that the case names."""
+
+    case: SerializedCase
+
+    @property
+    def user_code(self) -> Hashable:
+        return self.case.code
+
+
+@dataclass(frozen=True)
+class Replay(CaseTask[Observation]):
+    """Compiles and runs a case. With `alone`, the process has run no other task before."""
+
+    options: ReplayOptions
+    alone: bool = False
+
+    @property
+    def user_code(self) -> Hashable:
+        return object() if self.alone else self.case.code
+
+    def spoils_worker(self, result: Observation) -> bool:
+        """An error in a kernel may have damaged the GPU's context, also in eager."""
+        if result.failure:
+            return result.failure.traits.may_damage_process
+        on_gpu = result.hardware is not None and result.hardware.device != "cpu"
+        return result.outcome == "broken" or (result.outcome == "invalid" and on_gpu)
+
+
+@dataclass(frozen=True)
+class RecordValues(CaseTask[Trace]):
+    """Runs a case in eager, and saves every intermediate value."""
+
+
+@dataclass(frozen=True)
+class LowerToAten(CaseTask[list[Case]]):
+    """Gives the ATen graphs that a case is compiled through. Without `builds`, no kernel is built."""
+
+    builds: bool
+
+
+@dataclass(frozen=True)
+class IndexValues:
+    """`unsatisfied` names an operator for which no valid indices were found, or is empty."""
+
+    data: dict[str, Data]
+    unsatisfied: str = ""
+
+    def applied_to(self, case: Case) -> Case:
+        return case.with_inputs({name: replace(case.tensors[name], data=d) for name, d in self.data.items()})
+
+
+@dataclass(frozen=True)
+class FindIndexValues(CaseTask[IndexValues]):
+    """Finds valid values for those of the generated inputs in `names` that the graph uses as indices."""
+
+    names: list[str]
+
+
+class MisdeclaredOperator(NamedTuple):
+    """A custom operator, named as `library::name`, and a sentence that says how it breaks its declaration."""
+
+    name: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class CheckOperators(CaseTask[list[MisdeclaredOperator]]):
+    """Runs `torch.library.opcheck` on each custom operator, with the arguments that it gets in eager."""
+
+
+@dataclass(frozen=True)
+class ReadToolchain(Task[Toolchain]):
+    """Gives the versions of torch and the rest that the worker has."""
+
+
+@dataclass(frozen=True)
+class ReadHardware(Task[Hardware]):
+    """Describes the processor or the GPU behind a device."""
+
+    device: str
+
+
+@dataclass(frozen=True)
+class ReadDefaultSettings(Task[dict[str, Any]]):
+    """Gives the compiler's settings as they are without the program's environment variables."""

@@ -1,0 +1,129 @@
+"""The driver's end of one worker process."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Hashable, Mapping
+from typing import IO, Literal, cast
+
+from torch_repro._failures.phases import SETUP
+from torch_repro._logs import log
+from torch_repro._workers.channel import Channel
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.task import Result, Task, WorkerExit
+
+# For each phase of a job. Far above real use, as the verdict of a slow machine must not differ.
+DEFAULT_TIMEOUT = 1800.0
+_GRACE_SECONDS = 3.0
+_LOG_BYTES = 1 << 16
+
+StartMethod = Literal["fork", "persistent"]
+# What a worker has done before its first job: imports, Inductor's check of the C++ compiler too, one
+# compilation, or one with its C++ headers.
+WarmUp = Literal["cold", "probed", "compiled", "built"]
+
+
+class WorkerProcess:
+    """One end of a worker's socket. `child` is None for a fork, whose parent says how it ended."""
+
+    def __init__(
+        self, channel: Channel, output: IO[bytes], child: "subprocess.Popen[bytes] | None" = None
+    ) -> None:
+        self.channel, self.output, self.child = channel, output, child
+        self.pid = child.pid if child else None
+        self.user_code: Hashable = None
+        self.used = self.stopped = False
+
+    @classmethod
+    def spawn(
+        cls, launch: Launch, start_method: StartMethod, warm_up: WarmUp, gpu: str | None = None
+    ) -> "WorkerProcess":
+        ours, theirs = socket.socketpair()
+        output = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            child = subprocess.Popen(
+                launch.command(
+                    "torch_repro._torch.worker.server", theirs.fileno(), start_method, warm_up, os.getpid()
+                ),
+                env=launch.variables(gpu),
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        return cls(Channel(ours), output, child)
+
+    def run(self, task: Task[Result], timeouts: Mapping[str, float]) -> Result | WorkerExit[Result]:
+        """Raises what the task refused with, and InternalError if our own code raised."""
+        self.used, self.user_code = True, task.user_code
+        phase, running, provisional = SETUP, (), None
+        deadline = time.monotonic() + DEFAULT_TIMEOUT
+        try:
+            self.channel.send(task)
+            while True:
+                match self.channel.receive(max(deadline - time.monotonic(), 0.01)):
+                    case "started", pid:
+                        self.pid = pid
+                        if self.stopped:
+                            self.signal(signal.SIGTERM)
+                    case "phase", phase:
+                        deadline = time.monotonic() + timeouts.get(phase, DEFAULT_TIMEOUT)
+                    case "running", running:
+                        pass
+                    case "provisional", provisional:
+                        pass
+                    case "log", record:
+                        log.handle(record)
+                    case "returned", result:
+                        return cast(Result, result)
+                    case "raised", error:
+                        raise error
+                    case "ended", status:
+                        break
+        except TimeoutError:
+            # The worker's fault handler prints where it was stuck.
+            self.signal(signal.SIGABRT)
+            with contextlib.suppress(EOFError, TimeoutError):
+                self.channel.receive(_GRACE_SECONDS)
+            self.signal(signal.SIGKILL)
+            status = None
+        except (EOFError, ConnectionError):
+            status = self.child.wait() if self.child else -signal.SIGKILL
+        printed = self.text()
+        log.debug(
+            "Worker %s ended with status %s in the %s phase. It printed:\n%s",
+            self.pid,
+            status,
+            phase,
+            printed,
+        )
+        return WorkerExit(phase, status, printed, running, provisional)
+
+    def text(self) -> str:
+        size = os.fstat(self.output.fileno()).st_size
+        return os.pread(self.output.fileno(), _LOG_BYTES, max(size - _LOG_BYTES, 0)).decode(errors="replace")
+
+    def signal(self, number: int) -> None:
+        if self.pid:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, number)
+
+    def stop(self) -> None:
+        """SIGTERM lets a C++ compiler remove its half-written output from the shared cache."""
+        self.stopped = True
+        self.signal(signal.SIGTERM)
+
+    def close(self) -> None:
+        self.stop()
+        self.channel.close()
+        if self.child:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.child.wait(_GRACE_SECONDS)
+            self.child.kill()
+            self.child.wait()
+        self.output.close()
