@@ -83,7 +83,7 @@ def test_the_gates_target_is_green_on_a_known_bug(workspace):
 def test_a_compile_test_is_red_past_its_limit_and_green_within_it(workspace):
     declare(workspace)
     arguments = ("test", "--test_timeout=900", "--test_output=errors", "//model:limited")
-    assert "1 graph break, and the limit is 0" in workspace.bazel(*arguments, status=3)
+    assert "1 graph break, more than --max-graph-breaks 0" in workspace.bazel(*arguments, status=3)
     assert "breaks.py:8 in step" in (workspace.root / "bazel-testlogs/model/limited/test.xml").read_text()
     replace_in(workspace.root / "model/BUILD.bazel", "max_graph_breaks = 0", "max_graph_breaks = 1")
     workspace.bazel(*arguments)
@@ -102,4 +102,4 @@ def test_a_compile_test_runs_on_a_runner(workspace):
     output = workspace.bazel(
         "test", "--test_timeout=900", "--test_output=errors", "//model:limited", status=3
     )
-    assert "1 graph break, and the limit is 0" in output
+    assert "1 graph break, more than --max-graph-breaks 0" in output

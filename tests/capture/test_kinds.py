@@ -43,7 +43,7 @@ def test_a_crash_is_captured_from_what_was_written_ahead(job):
     assert (signature.phase, signature.signal) == ("run", "SIGABRT")
 
 
-def test_an_unsteady_operator_is_no_wrong_result(job):
+def test_a_nondeterministic_operator_is_no_wrong_result(job):
     assert only(job, "nondeterminism", "unsteady").manifest.imports == ("support.custom_ops",)
     assert sum("unsteady" in repro.source for repro in job.repros) == 1
 
@@ -52,12 +52,12 @@ def test_an_unsteady_operator_is_no_wrong_result(job):
 def test_a_small_wrong_gradient_is_found(job):
     manifest = only(job, "accuracy", "avg_pool2d").manifest
     assert manifest.state.backward
-    assert manifest.summary.startswith("the gradient of")
+    assert manifest.summary.startswith("The gradient of")
 
 
 @bugs.needed
 def test_a_wrongly_changed_input_is_found(job):
-    assert only(job, "accuracy", "clone").manifest.summary.startswith("the input")
+    assert only(job, "accuracy", "clone").manifest.summary.startswith("The input")
 
 
 @bugs.needed
@@ -73,7 +73,7 @@ def test_failures_that_are_not_the_compilers_are_named_and_not_saved(job):
     assert len(job.repros) == 4 + 3 * bugs.HAS_THEM
 
 
-def test_the_account_ends_with_what_to_run_next(job):
+def test_the_summary_ends_with_what_to_run_next(job):
     assert job.data["graphs"] == job.data["checked"] == 7 + 3 * bugs.HAS_THEM
     assert "torch-repro minify" in job.stdout
 

@@ -35,8 +35,8 @@ def test_a_passed_limit_is_red_and_is_counted_as_explain_counts(tmp_path):
     done, entry = compile_test(tmp_path, "--max-graph-breaks=0", "--max-recompiles=1")
     assert (done.status, entry.tag, done.data["graphs"]) == (10, "failure", 4), done.stderr
     assert done.data["passed_limits"] == [
-        "The program has 1 graph break, and the limit is 0.",
-        "The program has 2 recompiles, and the limit is 1.",
+        "The program has 1 graph break, more than --max-graph-breaks 0.",
+        "The program has 2 recompiles, more than --max-recompiles 1.",
     ]
     assert "Graph break at train.py:7 in step" in entry.text
     assert "exited" not in entry.text

@@ -8,10 +8,11 @@ import pytest
 from support.cases import case_of
 from support.written import contents, filed
 from torch_repro._cli.main import main
-from torch_repro._errors import CannotJudge
+from torch_repro._errors import CannotJudge, InternalError
 from torch_repro._failures.verdict import Observation
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay.options import ReplayOptions
+from torch_repro._replay.tasks import ReadToolchain, RecordValues, Replay
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
 from torch_repro._torch.compat import process
@@ -43,15 +44,15 @@ def repro(tmp_path):
 
 def first(results, is_meant):
     results = iter(results)
-    return lambda job: next(results, None) if is_meant(job) else None
+    return lambda task: next(results, None) if is_meant(task) else None
 
 
-def is_tracing(job):
-    return job.function.endswith("trace_subject")
+def is_tracing(task):
+    return isinstance(task, RecordValues)
 
 
-def is_confirming(job):
-    return job.function.endswith("observe") and job.arguments[1].locate
+def is_confirming(task):
+    return isinstance(task, Replay) and task.options.locate
 
 
 def minify(repro, out, *flags):
@@ -68,16 +69,17 @@ def test_a_worker_that_is_killed_twice_changes_no_byte(repro, answer, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("is_meant", "death", "says"),
+    ("is_meant", "ending", "says"),
     [
         (is_tracing, KILLED, "SIGKILL"),
-        (is_tracing, WorkerExit("setup", 1, "Traceback\nKeyError: 'ours'"), "KeyError: 'ours'"),
+        (is_tracing, InternalError("Traceback\nKeyError: 'ours'"), "Traceback\nKeyError: 'ours'"),
+        (is_confirming, InternalError("Traceback"), "a bug in torch-repro itself"),
         (is_tracing, WorkerExit("eager", None, ""), "hung"),
         (is_confirming, KILLED, "SIGKILL"),
     ],
 )
-def test_a_worker_that_keeps_dying_leaves_no_result(repro, answer, tmp_path, capsys, is_meant, death, says):
-    answer(lambda job: death if is_meant(job) else None)
+def test_a_worker_that_keeps_dying_leaves_no_result(repro, answer, tmp_path, capsys, is_meant, ending, says):
+    answer(lambda task: ending if is_meant(task) else None)
     assert minify(repro, tmp_path / "out") == 125
     assert says in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
@@ -88,26 +90,22 @@ def oracle_in(directory):
 
 
 def test_a_case_that_fails_in_eager_has_no_trace(answer, tmp_path):
-    answer(lambda job: WorkerExit("setup", 1, "RuntimeError") if is_tracing(job) else None)
+    answer(lambda task: InternalError("RuntimeError") if is_tracing(task) else None)
     assert oracle_in(tmp_path).trace(case_of(CHAIN.replace("neg()", "view(3)"))) is None
 
 
 def test_aten_graphs_survive_the_compilers_crash_and_not_a_kill(answer, tmp_path):
     case = case_of(CHAIN)
-    answer(lambda job: WorkerExit("compile", -signal.SIGSEGV, "", provisional=[case]))
+    answer(lambda task: WorkerExit("compile", -signal.SIGSEGV, "", provisional=[case]))
     assert oracle_in(tmp_path).aten_forms(case) == [case]
-    answer(lambda job: WorkerExit("compile", -signal.SIGKILL, "", provisional=[case]))
+    answer(lambda task: WorkerExit("compile", -signal.SIGKILL, "", provisional=[case]))
     with pytest.raises(CannotJudge, match="SIGKILL"):
         oracle_in(tmp_path).aten_forms(case)
 
 
 def test_an_error_that_the_shortcut_misses_resumes_to_the_same_bytes(repro, answer, tmp_path):
-    def stop_early(job):
-        return (
-            Observation("passed")
-            if job.function.endswith("observe") and not job.arguments[1].builds
-            else None
-        )
+    def stop_early(task):
+        return Observation("passed") if isinstance(task, Replay) and not task.options.builds else None
 
     answer(stop_early)
     assert minify(repro, tmp_path / "whole") == 0
@@ -122,6 +120,6 @@ def test_an_error_that_the_shortcut_misses_resumes_to_the_same_bytes(repro, answ
 def test_a_journal_holds_for_one_torch_and_any_python(repro, answer, tmp_path, changes, known):
     assert minify(repro, tmp_path / "out", "--max-queries", 2) == 0
     other = replace(process.toolchain(), **changes)
-    answer(lambda job: other if job.function.endswith("toolchain") else None)
+    answer(lambda task: other if isinstance(task, ReadToolchain) else None)
     assert minify(repro, tmp_path / "out", "--max-queries", 2) == 0
     assert Repro.open(tmp_path / "out").manifest.minified.queries == known

@@ -9,6 +9,7 @@ import pytest
 from support.written import contents
 from targets.samples import write_files
 from torch_repro._cli.main import main
+from torch_repro._replay.tasks import Replay
 from torch_repro._store.repro import Repro
 from torch_repro._workers.pool import Workers
 
@@ -39,16 +40,15 @@ def test_a_budget_ends_the_search_and_resume_goes_on():
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_jobs_and_timeout_reach_the_workers(verb, answer, monkeypatch):
-    counts, timeouts = [], set()
+    counts = []
 
     def start(self, launch, kind, count, warm_up, **options):
         self.count = 1
         counts.append(count)
 
     monkeypatch.setattr(Workers, "__init__", start)
-    answer(lambda job: timeouts.add(job.timeouts["compile"]) if job.function.endswith(":observe") else None)
     assert run(verb, "x", "--jobs", "7", "--timeout", "321")[0] == 0
-    assert (counts[0], timeouts) == (7, {321})
+    assert (counts[0], answer.timeouts[Replay]["compile"]) == (7, 321)
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -1,10 +1,9 @@
-"""A fixture that runs workers' jobs in the test's own process, which spares each an import of torch."""
-
-import importlib
+"""A fixture that runs workers' tasks in the test's own process, which spares each an import of torch."""
 
 import pytest
 import torch
 
+from torch_repro._torch.worker import handlers  # noqa: F401
 from torch_repro._workers.pool import Pending, Workers
 
 
@@ -12,10 +11,9 @@ from torch_repro._workers.pool import Pending, Workers
 def replays_here(monkeypatch):
     """For cases that neither crash nor hang."""
 
-    def submit(self, job):
-        module, _, name = job.function.partition(":")
+    def submit(self, task, timeouts=None):
         pending = Pending()
-        pending.future.set_result(getattr(importlib.import_module(module), name)(*job.arguments))
+        pending.future.set_result(task.run())
         return pending
 
     monkeypatch.setattr(Workers, "__init__", lambda self, *args, **kwargs: setattr(self, "count", 1))

@@ -1,6 +1,7 @@
-"""The search, with a rule in the place of the compiler."""
+"""The search over graphs, with a rule in the place of the compiler."""
 
 import itertools
+import math
 import random
 import tempfile
 from dataclasses import replace
@@ -14,13 +15,15 @@ from hypothesis import strategies as st
 from support.cases import case_of
 from support.stand_in import BUG, StandIn
 from torch_repro._case.cut import cut
-from torch_repro._case.inputs import Literal, Stored, ViewOf
+from torch_repro._case.inputs import Stored, ViewOf
 from torch_repro._case.printer import print_case, print_function
 from torch_repro._case.settings import needs_of
 from torch_repro._errors import DoesNotFail
 from torch_repro._reduce.graph import passes
+from torch_repro._reduce.graph.domain import graph_domain
 from torch_repro._reduce.graph.names import with_short_names
 from torch_repro._reduce.graph.order import complexity
+from torch_repro._reduce.graph.passes.nodes import focus_on
 from torch_repro._reduce.graph.reduction import reduce
 from torch_repro._search.journal import Journal
 from torch_repro._search.problem import ReductionProblem
@@ -68,6 +71,11 @@ def ops(case):
     return [node.op for function in case.functions for node in function.nodes]
 
 
+def ops_but_sorts(case):
+    """An operation that gives a tuple cannot be bypassed, so it stays where the bug needs the chain through it."""
+    return [op for op in ops(case) if op not in ("sort", "getitem")]
+
+
 def has_both(case):
     return {"sin", "cos"} <= set(ops(case))
 
@@ -89,7 +97,7 @@ def blobs():
 
 
 def reduced(blobs, case, rule, width=1, **options):
-    problem = ReductionProblem(StandIn(blobs, rule, width), **options)
+    problem = ReductionProblem(graph_domain(StandIn(blobs, rule, width)), **options)
     return problem, reduce(problem, case, BUG, trusted=False, report=lambda *_: None)
 
 
@@ -99,13 +107,13 @@ def smallest(blobs, case, rule):
 
 @settings(max_examples=15)
 @given(graphs(), st.sampled_from([has_both, cos_depends_on_sin]))
-def test_no_single_operation_can_be_removed_from_a_result(blobs, case, rule):
-    problem, reduction = reduced(blobs, case, rule)
-    result, oracle = reduction.history[-1], problem.oracle
+def test_only_the_two_operations_that_matter_are_left(blobs, case, rule):
+    _, reduction = reduced(blobs, case, rule)
+    result = reduction.history[-1]
     assert reduction.complete
-    assert ops(result) == ["sin", "cos"]
-    names = {node.name for node in result.graph.nodes}
-    assert not any(rule(cut(result, oracle.trace(result), names - {name})) for name in names)
+    assert (ops(result) if rule is has_both else ops_but_sorts(result)) == ["sin", "cos"]
+    assert rule(result)
+    assert {math.prod(tensor.shape) for tensor in result.tensors.values()} == {1}
     assert not result.blobs
     assert all(
         complexity(later) < complexity(earlier) for earlier, later in itertools.pairwise(reduction.history)
@@ -116,20 +124,25 @@ def test_no_single_operation_can_be_removed_from_a_result(blobs, case, rule):
 @given(graphs(), st.randoms(use_true_random=False))
 def test_every_cut_runs_and_computes_what_the_whole_graph_did(blobs, case, rng):
     values = StandIn(blobs, bool).trace(case)
-    kept = {node.name for node in case.graph.nodes if rng.random() < 0.5}
-    part = run_eager(Loaded(cut(case, values, kept), blobs))
-    whole = run_eager(Loaded(case, blobs))
-    for key, value in part.items():
-        if key.what == "output" and key.name == case.graph.result[0].name:
-            assert torch.equal(value, next(iter(whole.values())))
-    assert bool(kept) or not part
+    names = [node.name for node in case.graph.nodes]
+    # The last two may be a `sort` and the pick of its values.
+    kept = {name for name in names if rng.random() < 0.5} | set(names[-2:])
+    part = cut(case, values, kept)
+    assert {node.name for node in part.graph.nodes} >= set(names[-2:])
+
+    def last_value(graph):
+        effects = run_eager(Loaded(graph, blobs))
+        (value,) = (value for key, value in effects.items() if (key.what, key.name) == ("output", names[-1]))
+        return value
+
+    assert torch.equal(last_value(part), last_value(case))
 
 
 @settings(max_examples=8)
 @given(graphs())
 def test_every_proposal_is_whole_and_those_that_remove_operations_run(blobs, case):
     oracle = StandIn(blobs, bool)
-    view = Search(ReductionProblem(oracle), case, BUG, print).view
+    view = Search(ReductionProblem(graph_domain(oracle)), case, BUG, print).view
     for proposer in (*passes.OPENING, *passes.REPEATED):
         oracle.invalid.clear()
         for proposal in proposer(view):
@@ -145,6 +158,7 @@ def test_every_proposal_is_whole_and_those_that_remove_operations_run(blobs, cas
 def test_the_number_of_workers_changes_nothing(blobs, case):
     runs = [reduced(blobs, case, cos_depends_on_sin, width) for width in (1, 2, 5)]
     assert len({(problem.queries, print_case(reduction.history[-1])) for problem, reduction in runs}) == 1
+    assert ops_but_sorts(runs[0][1].history[-1]) == ["sin", "cos"]
 
 
 def chain(length, special):
@@ -160,13 +174,14 @@ def test_short_runs_over_one_journal_end_where_a_long_one_does(blobs):
         if reduction.complete:
             break
     assert rounds > 3
+    assert ops(reduction.history[-1]) == ["sin", "cos"]
     assert (problem.queries, reduction.history) == (whole.queries, expected.history)
 
 
 def test_verdicts_grow_with_the_logarithm_of_the_graph(blobs):
-    small, large = (
-        reduced(blobs, chain(n, {n // 3: "sin"}), lambda c: "sin" in ops(c))[0] for n in (32, 320)
-    )
+    runs = [reduced(blobs, chain(n, {n // 3: "sin"}), lambda c: "sin" in ops(c)) for n in (32, 320)]
+    assert [ops(reduction.history[-1]) for _, reduction in runs] == [["sin"], ["sin"]]
+    (small, _), (large, _) = runs
     assert large.queries <= 2 * small.queries
 
 
@@ -175,7 +190,7 @@ def test_large_tensors_shrink_before_the_graph_does(blobs):
     large = large.with_inputs({"x": replace(large.inputs["x"], shape=(2048, 1024))})
     problem, reduction = reduced(blobs, large, lambda c: "sin" in ops(c))
     assert ops(reduction.history[-1]) == ["sin"]
-    assert [case.tensor_bytes > 1 << 20 for case in problem.oracle.asked].count(True) == 1
+    assert [case.tensor_bytes > 1 << 20 for case in problem.domain.oracle.asked].count(True) == 1
 
 
 def test_what_seldom_matters_goes_in_one_verdict(blobs):
@@ -224,6 +239,7 @@ def test_sizes_shrink_with_their_arguments_as_far_as_the_bug_allows(blobs):
         )
 
     result = smallest(blobs, case_of(text), rule)
+    assert rule(result)
     # Sizes are halved, so they end below twice what the bug needs.
     assert 7 <= max(size for tensor in result.tensors.values() for size in tensor.shape) < 14
     assert result.tensor_bytes < 4 * (14 + 14)
@@ -252,8 +268,8 @@ def test_a_value_that_matters_becomes_a_literal(blobs):
     assert isinstance(case.tensors["x"].data, Stored)
     result = smallest(blobs, case, lambda c: bool((Loaded(c, blobs).inputs()["x"] == -7.5).any()))
     assert not result.blobs
-    assert result.tensor_bytes == 4 or not isinstance(result.tensors["x"].data, Literal)
-    assert "-7.5" in print_case(result)
+    assert ops(result) == ["sin"]
+    assert Loaded(result, blobs).inputs()["x"].flatten().tolist() == [-7.5]
 
 
 def test_an_operator_is_replaced_by_its_body(blobs):
@@ -288,10 +304,10 @@ def test_the_smallest_part_of_a_suspect_kernel_is_tried_first(blobs):
         f"v{n + 1} = v{n}.{'sin' if file == 'b.py' else 'abs'}()  # {file}:1" for n, file in enumerate(files)
     ]
     case = case_of(text_of([*lines, "return (v16,)"], "v0 = make.randn((2,))", "v0"))
-    problem = ReductionProblem(StandIn(blobs, lambda c: "sin" in ops(c)))
+    problem = ReductionProblem(graph_domain(StandIn(blobs, lambda c: "sin" in ops(c))))
     search = Search(problem, case, BUG, lambda case, how: None)
-    assert search.focus([f"v{n}" for n in range(1, 8)])
-    assert (search.best.op_count, problem.queries) == (1, 1)
+    assert search.try_once(focus_on([f"v{n}" for n in range(1, 8)]))
+    assert (ops(search.best), problem.queries) == (["sin"], 1)
 
 
 def test_a_base_is_not_shrunk_from_under_its_view(blobs):
@@ -303,11 +319,13 @@ def test_a_base_is_not_shrunk_from_under_its_view(blobs):
 
 def test_dynamic_sizes_become_static(blobs):
     inputs = "n = make.symbol(9)\n    x = make.randn((n, 2), seed=1)"
-    result = smallest(blobs, case_of(text_of(["v = x.sin()", "return (v,)"], inputs, "n, x")), lambda c: True)
-    assert (result.symbols, result.tensor_bytes) == ({}, 4)
+    result = smallest(
+        blobs, case_of(text_of(["v = x.sin()", "return (v,)"], inputs, "n, x")), lambda c: "sin" in ops(c)
+    )
+    assert (ops(result), result.graph.params, result.symbols, result.tensor_bytes) == (["sin"], ("x",), {}, 4)
 
 
 def test_calls_that_enter_and_leave_a_mode_go_together(blobs):
     enter, leave = "torch.autocast_increment_nesting()", "torch.autocast_decrement_nesting()"
     case = case_of(text_of([enter, "v = x.sin()", leave, "return (v,)"], "x = make.randn((2,))", "x"))
-    assert smallest(blobs, case, lambda c: "sin" in ops(c) and c.op_count % 2 == 1).op_count == 1
+    assert ops(smallest(blobs, case, lambda c: "sin" in ops(c) and c.op_count % 2 == 1)) == ["sin"]

@@ -37,14 +37,14 @@ def test_one_wrong_element_does_not_hide_in_a_large_tensor():
     eager = exact.bfloat16()
     got = eager.clone()
     got[2_500_000] += 1
-    assert "at [2500000]" in accuracy.compare(got, eager, lambda: exact).text
+    assert "At [2500000]" in accuracy.compare(got, eager, lambda: exact).text
 
 
 @pytest.mark.parametrize("special", [float("nan"), float("inf"), float("-inf")])
 def test_nan_and_infinity_must_be_where_eager_has_them(special):
     reordered, eager, exact = products()
     reordered[3, 4] = special
-    assert "NaN or infinity in 1 of" in accuracy.compare(reordered, eager, lambda: exact).text
+    assert "a NaN or an infinity that eager lacks, or the reverse, in 1 of" in accuracy.compare(reordered, eager, lambda: exact).text
     eager[3, 4] = exact[3, 4] = special
     assert accuracy.compare(reordered, eager, lambda: exact) is None
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 from support.cases import case_of
+from torch_repro._analyze.findings import Culprit
 from torch_repro._case.trace import Trace
 from torch_repro._errors import CannotJudge
 from torch_repro._failures import messages
 from torch_repro._failures.failure import Failure
 from torch_repro._replay.filing import manifest_for
 from torch_repro._replay.options import ReplayOptions
+from torch_repro._replay.tasks import MisdeclaredOperator
 from torch_repro._report.markdown import report_text, with_findings
 from torch_repro._report.standalone import ScriptTrials, scripts_for
 from torch_repro._store.manifest import Minified, Signature, Toolchain
@@ -30,7 +32,12 @@ CASE = case_of(
     """,
     options={"max_autotune": True},
 )
-ERROR = Failure("compile_error", Signature("compile", "ValueError"), "ValueError: there is no such kernel")
+ERROR = Failure(
+    "compile_error",
+    Signature("compile", "ValueError"),
+    "ValueError: there is no such kernel",
+    message="there is no such kernel",
+)
 MANIFEST = manifest_for(CASE, ERROR, ReplayOptions(), Toolchain("2"), None)
 KILLED = WorkerExit("run", -signal.SIGKILL, "")
 
@@ -41,7 +48,7 @@ class Answering:
     def __init__(self, ending):
         self.ending = ending
 
-    def submit(self, job):
+    def submit(self, task):
         pending = Pending()
         pending.future.set_result(self.ending())
         return pending
@@ -54,9 +61,11 @@ def tried(path, compiled, failure=ERROR, eager=lambda: 0):
     )
 
 
-def report(failure=ERROR, *, complete=True, standalone=True):
+def report(failure=ERROR, *, complete=True, standalone=True, misdeclared=()):
     manifest = replace(MANIFEST, minified=Minified("", complete, 1, 2, 1, 8, standalone=standalone))
-    return report_text(CASE, manifest, failure, "pass", {"inductor": "reproduced", "eager": "unjudged"})
+    return report_text(
+        CASE, manifest, failure, "pass", {"inductor": "reproduced", "eager": "unjudged"}, misdeclared
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,9 +87,7 @@ def test_a_script_looks_for_words_that_the_error_really_has(tmp_path, message):
         needle = path.read_text(encoding="utf-8").partition('10 if "')[2].partition('" in ')[0]
         return 10 if needle in printed else printed
 
-    script, shows = tried(
-        path, compiled, replace(ERROR, summary=f"ValueError: {messages.first_line(message)}")
-    )
+    script, shows = tried(path, compiled, replace(ERROR, message=messages.first_line(message)))
     assert shows
     assert "/opt" not in script
 
@@ -144,7 +151,11 @@ def test_only_a_finished_search_says_that_each_setting_is_needed():
 
 def test_a_misdeclared_operator_gives_no_upstream_report():
     sentence = "`mine::double` writes to an argument that its schema calls read-only."
-    text = with_findings(report(replace(ERROR, misdeclared=(sentence,))), "lowerings", ["use aot_eager"])
+    text = with_findings(
+        report(misdeclared=[MisdeclaredOperator("mine::double", sentence)]),
+        Culprit("custom_op", "", ""),
+        ["use aot_eager"],
+    )
     assert text.startswith("# Not a bug report for PyTorch")
     assert (sentence in text, "Fix the operator first" in text) == (True, True)
     assert [part for part in ("Describe the bug", "Ablation", "points at", "lowerings") if part in text] == []

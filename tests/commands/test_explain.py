@@ -26,7 +26,7 @@ def explain(tmp_path, text, *flags):
 def test_a_passed_limit_fails_and_names_the_line(tmp_path):
     done = explain(tmp_path, PROGRAM, "--max-graph-breaks=0", "--max-recompiles=2")
     assert done.status == 10
-    assert done.data["passed_limits"] == ["The program has 1 graph break, and the limit is 0."]
+    assert done.data["passed_limits"] == ["The program has 1 graph break, more than --max-graph-breaks 0."]
     assert "Graph break at train.py:6 in step" in done.stdout
     assert "of step at train.py:3, called from train.py:10" in done.stdout
     assert len(done.data["graphs"]) == 4

@@ -11,6 +11,7 @@ from support.in_process import replays_here  # noqa: F401
 from torch_repro._case.regions import Inlined
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._failures.failure import Failure
+from torch_repro._reduce.graph.domain import graph_domain
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._reduce.graph.reduction import reduce
 from torch_repro._replay.options import ReplayOptions
@@ -183,7 +184,9 @@ def test_a_reduction_keeps_a_checkpoint_only_if_the_bug_needs_it(tmp_path, backe
     case = calling(CALLS["checkpoint"], backend)
     case, failure = SerializedCase.of(case, Blobs(())).case(), failure_in(case)
     oracle = WorkerOracle(Workers(), Blobs((tmp_path,)), replace(ReplayOptions(), locate=False), {}, bool)
-    history = reduce(ReductionProblem(oracle), case, failure, trusted=True, report=lambda *_: None).history
+    history = reduce(
+        ReductionProblem(graph_domain(oracle)), case, failure, trusted=True, report=lambda *_: None
+    ).history
     first, last = (
         [n.op for f in form.functions for n in f.nodes if n.op != "getitem"]
         for form in history[1 :: len(history) - 2]

@@ -93,7 +93,7 @@ def test_a_recompile_has_its_guard_and_its_caller(explained):
     assert size.called_from.endswith(line_of(program, "ones(4))"))
     assert len(found.graphs) == 3 and not found.graph_breaks
     assert found.passed_limits(0, 2) == []
-    assert found.passed_limits(0, 1) == ["The program has 2 recompiles, and the limit is 1."]
+    assert found.passed_limits(0, 1) == ["The program has 2 recompiles, more than --max-recompiles 1."]
 
 
 def test_giving_up_at_the_recompile_limit_is_a_break(explained):

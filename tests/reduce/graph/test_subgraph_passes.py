@@ -7,6 +7,7 @@ from support import higher_order as programs
 from support.cases import case_of
 from support.stand_in import BUG, StandIn
 from torch_repro._case.printer import print_function
+from torch_repro._reduce.graph.domain import graph_domain
 from torch_repro._reduce.graph.names import with_short_names
 from torch_repro._reduce.graph.order import complexity
 from torch_repro._reduce.graph.passes import rewiring, subgraphs
@@ -48,7 +49,7 @@ def blobs(tmp_path):
 
 
 def view_of(case, blobs):
-    return Search(ReductionProblem(StandIn(blobs, bool)), case, BUG, print).view
+    return Search(ReductionProblem(graph_domain(StandIn(blobs, bool))), case, BUG, print).view
 
 
 def boldest(proposer, case, blobs):
@@ -118,7 +119,7 @@ def test_a_function_shrinks_to_the_operation_in_its_backward(blobs):
         return case.state.backward and any("relu" in ops(body) for body in case.subgraphs.values())
 
     case = programs.traced(programs.custom_function, programs.vectors(2, True), blobs)
-    search = Search(ReductionProblem(StandIn(blobs, rule)), case, BUG, lambda *_: None)
+    search = Search(ReductionProblem(graph_domain(StandIn(blobs, rule))), case, BUG, lambda *_: None)
     search.reduce()
     result = with_short_names(search.best)
     forward, backward = result.subgraphs.values()
@@ -156,7 +157,12 @@ def test_a_step_is_not_shrunk_until_it_aliases_which_torch_would_rightly_refuse(
         def inputs(make):
             return [make.randn((2,)), make.randn((3, 2))]
     """)
-    search = Search(ReductionProblem(StandIn(blobs, lambda c: bool(c.subgraphs))), case, BUG, lambda *_: None)
+    search = Search(
+        ReductionProblem(graph_domain(StandIn(blobs, lambda c: bool(c.subgraphs)))),
+        case,
+        BUG,
+        lambda *_: None,
+    )
     search.reduce()
     (step,) = search.best.subgraphs.values()
     assert (ops(step)[1:], ops(step)[0] in ("add", "tanh")) == (["clone"], True)

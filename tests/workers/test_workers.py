@@ -1,15 +1,19 @@
 """Both kinds of worker: a fault costs one verdict, and each verdict has its own value."""
 
+import logging.handlers
 import os
 from dataclasses import replace
 
 import pytest
 
+from support import tasks
 from support.cases import case_of, planted
 from torch_repro._capture.startup_hooks import StartupHook, with_startup_hooks
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._errors import InternalError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.verdict import Observation, Verdict
+from torch_repro._logs import log
 from torch_repro._replay import judge
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
@@ -70,7 +74,7 @@ def test_a_crash_and_a_hang_each_cost_one_verdict(workers, tmp_path):
 
 
 def test_only_a_persistent_worker_is_used_again(workers):
-    pids = {workers.call(Job("os:getpid")) for _ in range(2)}
+    pids = {workers.call(tasks.ReadPid()) for _ in range(2)}
     assert os.getpid() not in pids
     assert len(pids) == {"fork": 2, "persistent": 1}[workers.kind]
 
@@ -78,8 +82,27 @@ def test_only_a_persistent_worker_is_used_again(workers):
 def test_a_worker_under_capture_knows_its_own_files_from_the_users(tmp_path):
     environment = with_startup_hooks(tmp_path, [StartupHook("session", {})], os.environ)
     with Workers(Launch(environment=environment), "persistent", 1, "cold") as workers:
-        file = workers.call(Job("pkgutil:resolve_name", ("torch_repro._torch.compat.hooks:__file__",)))
-        assert not workers.call(Job("torch_repro._torch.errors.signature:is_users", (file,)))
+        assert workers.call(tasks.JudgeOwnFile()) is False
+
+
+@pytest.mark.parametrize(
+    ("task", "says"),
+    [(tasks.RaiseOurOwnError(), "a slip of ours"), (tasks.ReturnWhatCannotBeSent(), "pickle")],
+)
+def test_an_error_of_our_own_comes_back_with_its_traceback_and_is_no_verdict(workers, tmp_path, task, says):
+    with pytest.raises(InternalError, match=f"(?s)a bug in torch-repro itself.*Traceback.*server.py.*{says}"):
+        judge.observe(workers, task, {})
+    assert verdict(workers, tmp_path).value == "passed"
+
+
+def test_a_workers_log_reaches_the_driver_and_so_does_an_error_that_it_does_without(workers, monkeypatch):
+    records = logging.handlers.BufferingHandler(10)
+    monkeypatch.setattr(log, "handlers", [records])
+    pid = workers.call(tasks.ReadPid())
+    assert workers.try_call(tasks.RaiseOurOwnError(), {}) is None
+    from_worker, from_driver = records.buffer
+    assert (from_worker.process, from_worker.getMessage()) == (pid, "Reading the process id.")
+    assert "KeyError: 'a slip of ours'" in from_driver.getMessage()
 
 
 def test_what_fails_in_eager_is_invalid(workers, tmp_path):
