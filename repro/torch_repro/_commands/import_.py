@@ -9,7 +9,7 @@ from pathlib import Path
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Constant
 from torch_repro._case.serialized import SerializedCase
-from torch_repro._commands.variant import Changes, compiled_otherwise
+from torch_repro._commands.variant import Changes, with_compile_changes
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import RUN, for_each_phase
@@ -27,7 +27,7 @@ from torch_repro._torch.compat.spelling import INDUCTOR_RANDOM
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.pool import Workers
 
-_GIVE_THE_DATA = "name its saved storages with --save-dir, or use `torch-repro capture` on the program"
+_SUPPLY_DATA = "name its saved storages with --save-dir, or use `torch-repro capture` on the program"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ImportOptions:
 
 @dataclass
 class Imported:
-    """`skipped` has the scripts that gave no repro, by name, when there were several."""
+    """The outcome of an import. When there were several scripts, `skipped` has the error of each that gave no repro."""
 
     repros: list[Path] = field(default_factory=list)
     skipped: dict[str, ReproError] = field(default_factory=dict)
@@ -51,9 +51,9 @@ class Imported:
 
 
 def import_(source: Path, options: ImportOptions, say: Callable[[str], None]) -> Imported:
-    paths, changes = find_sources(source), options.changes
-    if changes.save_dir and not changes.save_dir.is_dir():
-        raise ReproError(f"--save-dir names {changes.save_dir}, which is not a directory.")
+    paths = find_sources(source)
+    if (save_dir := options.changes.save_dir) and not save_dir.is_dir():
+        raise ReproError(f"--save-dir names {save_dir}, which is not a directory.")
     with contextlib.ExitStack() as stack:
         importer = _Importer(options, paths, stack, say)
 
@@ -74,7 +74,7 @@ def import_(source: Path, options: ImportOptions, say: Callable[[str], None]) ->
                     say(f"{path} holds {len(scripts)} scripts, and each is imported.")
                 for script in scripts:
                     with skipping(script.name, several=len(paths) > 1 or len(scripts) > 1):
-                        importer.take(checked(script))
+                        importer.import_script(checked(script))
     return importer.imported
 
 
@@ -90,67 +90,75 @@ class _Importer:
         self._options, self._stack, self._say = options, stack, say
         changes = options.changes
         self._request = Request(options.device, changes.backend, changes.save_dir, changes.no_save_dir)
-        # Blobs may be large, and the temporary directory may be memory.
+        # Blobs may be large, and the temporary directory may be in RAM.
         self._blobs = Blobs((stack.enter_context(scratch(options.out)),))
         self._launch = Launch.importing_from(
-            {Path.cwd(): 0} | {path.parent.absolute(): 0 for path in paths}, ""
+            dict.fromkeys([Path.cwd(), *(path.parent.absolute() for path in paths)]), isa=""
         )
+        self._timeouts = for_each_phase(options.timeout)
         self._workers: dict[bool, Workers] = {}
-        self._taken: list[tuple[Case, str, str]] = []
+        self._seen_cases: list[tuple[Case, str, str]] = []
         self._failures: list[Failure] = []
 
-    def take(self, script: Script) -> None:
+    def import_script(self, script: Script) -> None:
         reading = self._pool(self._request.needs_gpu(script)).call(
             ReadScript(script, self._request, self._blobs)
         )
-        if (key := (reading.case, reading.tracing_mode, reading.check_str)) in self._taken:
+        if (key := (reading.case, reading.tracing_mode, reading.check_str)) in self._seen_cases:
             return
-        self._taken.append(key)
-        reading, unsatisfied = self._with_indices(reading)
+        self._seen_cases.append(key)
+        reading, unsatisfied = self._with_valid_indices(reading)
         count = reading.case.op_count
-        self._say(f"{script.name}: {count:,} operation{'s' * (count != 1)} of the {reading.case.stage} stage")
+        self._say(
+            f"{script.name}: {count:,} operation{'' if count == 1 else 's'} of the {reading.case.stage} stage"
+        )
         for note in reading.notes:
             self._say(f"warning: {note}")
         changes = self._options.changes
         comparable = not any(node.op in INDUCTOR_RANDOM for node in reading.case.graph.nodes)
         if self._options.accuracy and not comparable:
-            self._say("warning: Its random numbers are Inductor's own, so only errors are looked for.")
+            self._say(
+                "warning: The graph uses Inductor's own random numbers, which eager cannot reproduce, "
+                "so only errors are looked for."
+            )
         replay_options = ReplayOptions(
             accuracy=self._options.accuracy and comparable,
             strict=changes.strict_accuracy or reading.strict_accuracy,
             check_str=reading.check_str if changes.check_str is None else changes.check_str,
         )
-        first = None
-        for case in self._forms(reading, script.path):
-            seen = self._replay(case, replay_options)
-            if seen.failure and unsatisfied and seen.failure.signature.phase == RUN:
+        first_observation = None
+        for case in self._size_variants(reading, script.path):
+            observation = self._replay(case, replay_options)
+            if observation.failure and unsatisfied and observation.failure.signature.phase == RUN:
                 raise CannotJudge(
                     f"{script.name} cannot be judged, as no valid random indices were found for `{unsatisfied}`: "
-                    f"{_GIVE_THE_DATA}."
+                    f"{_SUPPLY_DATA}."
                 )
-            if seen.failure and not seen.failure.lacks_check_str:
-                self._file(reading, case, replay_options, seen.failure)
+            if observation.failure and not observation.failure.lacks_check_str:
+                self._save_repro(reading, case, replay_options, observation.failure)
                 return
-            first = first or seen
-        assert first
-        raise _no_failure(script.name, first, reading, self._options)
+            first_observation = first_observation or observation
+        assert first_observation
+        raise _no_failure_error(script.name, first_observation, reading, self._options)
 
-    def _with_indices(self, reading: Reading) -> tuple[Reading, str]:
-        """Also names an operator for which no valid indices were found, if there is one."""
+    def _with_valid_indices(self, reading: Reading) -> tuple[Reading, str]:
+        """Puts random tensors that are used as indices in range.
+
+        Also returns the name of an operator for which no valid indices were found, or an empty string.
+        """
         case = reading.case
         if not reading.random_data or not (names := possible_indices(case, case.tensors)):
             return reading, ""
-        timeouts = for_each_phase(self._options.timeout)
-        found = find_index_values(self._pool(case.device != "cpu"), case, self._blobs, names, timeouts)
+        found = find_index_values(self._pool(case.device != "cpu"), case, self._blobs, names, self._timeouts)
         return replace(reading, case=found.applied_to(case)), found.unsatisfied
 
-    def _forms(self, reading: Reading, path: Path) -> Iterator[Case]:
-        """The case with each choice of dynamic sizes that the script may stand for, the likeliest first."""
-        case = reading.case
+    def _size_variants(self, reading: Reading, path: Path) -> Iterator[Case]:
+        """Yields the case with each choice of dynamic sizes that the script may stand for, the likeliest first."""
+        # At the dynamo stage, --backend was already applied when the script was read.
         changes = replace(
-            self._options.changes, backend=None if case.stage == "dynamo" else self._request.backend
+            self._options.changes, backend=None if reading.case.stage == "dynamo" else self._request.backend
         )
-        case = compiled_otherwise(case, changes, path)
+        case = with_compile_changes(reading.case, changes, path)
         if changes.tracing_mode or case.stage == "aoti":
             yield case
             return
@@ -159,7 +167,7 @@ class _Importer:
         if case.symbols or not mode:
             yield case
         if mode or _takes_a_size(case):
-            traced = compiled_otherwise(case, Changes(tracing_mode=mode or "symbolic"), path)
+            traced = with_compile_changes(case, Changes(tracing_mode=mode or "symbolic"), path)
             if traced != case or (mode and not case.symbols):
                 yield traced
 
@@ -176,21 +184,23 @@ class _Importer:
         return self._workers[on_gpu]
 
     def _replay(self, case: Case, replay_options: ReplayOptions) -> Observation:
-        timeouts = for_each_phase(self._options.timeout)
         workers = self._pool(case.device != "cpu")
-        return judge.observe(workers, Replay(SerializedCase.of(case, self._blobs), replay_options), timeouts)
+        return judge.observe(
+            workers, Replay(SerializedCase.of(case, self._blobs), replay_options), self._timeouts
+        )
 
-    def _file(self, reading: Reading, case: Case, replay_options: ReplayOptions, failure: Failure) -> None:
-        if any(failure.is_same(filed) for filed in self._failures):
+    def _save_repro(
+        self, reading: Reading, case: Case, replay_options: ReplayOptions, failure: Failure
+    ) -> None:
+        if any(failure.is_same(saved) for saved in self._failures):
             return
         self._failures.append(failure)
-        workers, device = self._pool(case.device != "cpu"), case.device
-        toolchain, hardware = workers.call(ReadToolchain()), workers.call(ReadHardware(device))
+        workers = self._pool(case.device != "cpu")
         manifest = replace(
-            manifest_for(case, failure, replay_options, toolchain, self._options.timeout),
+            manifest_for(case, failure, replay_options, workers.call(ReadToolchain()), self._options.timeout),
             notes=reading.notes,
             random_data=reading.random_data,
-            hardware=hardware,
+            hardware=workers.call(ReadHardware(case.device)),
             imports=tuple(reading.modules),
         )
         path = file_repro(
@@ -208,28 +218,31 @@ class _Importer:
 
 
 def _takes_a_size(case: Case) -> bool:
-    """A size among the arguments suggests that the graph was dynamic, though the script has only numbers."""
+    """Says whether an input is an int, which suggests a dynamic graph even though the script has no symbols."""
     given = [case.inputs[name] for name in case.graph.params]
     return any(isinstance(item, Constant) and type(item.value) is int for item in given)
 
 
-def _no_failure(name: str, seen: Observation, reading: Reading, options: ImportOptions) -> ReproError:
-    data = ", with random data in the place of the program's" * reading.random_data
-    if seen.failure:
+def _no_failure_error(
+    name: str, observation: Observation, reading: Reading, options: ImportOptions
+) -> ReproError:
+    data_note = ", with random data instead of the program's" if reading.random_data else ""
+    if observation.failure:
         return DoesNotFail(
-            f"{name} fails without the text of its check_str ({seen.failure.summary}): "
-            "--check-str= imports that failure."
+            f"{name} fails without the text of its check_str ({observation.failure.summary}): "
+            "pass an empty --check-str= to import that failure."
         )
-    if seen.outcome == "passed":
+    if observation.outcome == "passed":
         static = reading.tracing_mode in ("real", "fake") and not options.changes.tracing_mode
-        advice = "try --tracing-mode symbolic, or " * (static and _takes_a_size(reading.case))
-        advice += _GIVE_THE_DATA if reading.random_data else "try the torch and the device that wrote it"
-        return DoesNotFail(f"{name} does not fail here{data}, so no repro was written: {advice}.")
-    if seen.outcome != "invalid":
-        return CannotJudge(f"{name} cannot be judged. {seen.detail}")
-    if options.device and "Could not run" in seen.detail:
+        advice = "try --tracing-mode symbolic, or " if static and _takes_a_size(reading.case) else ""
+        advice += _SUPPLY_DATA if reading.random_data else "try the torch version and device that wrote it"
+        return DoesNotFail(f"{name} does not fail here{data_note}, so no repro was written: {advice}.")
+    if observation.outcome != "invalid":
+        return CannotJudge(f"{name} cannot be judged. {observation.detail}")
+    # This is what torch's dispatcher says when an operator has no kernel for a device.
+    if options.device and "Could not run" in observation.detail:
         advice = "import it without --device, on a machine with the device that this operator is for"
     else:
-        advice = _GIVE_THE_DATA if reading.random_data else "use `torch-repro capture` on the program"
-    detail = seen.detail[:1].lower() + seen.detail[1:].rstrip(".")
-    return CannotJudge(f"{name} cannot be judged{data}, as {detail}; {advice}.")
+        advice = _SUPPLY_DATA if reading.random_data else "use `torch-repro capture` on the program"
+    detail = observation.detail[:1].lower() + observation.detail[1:].rstrip(".")
+    return CannotJudge(f"{name} cannot be judged{data_note}, as {detail}; {advice}.")

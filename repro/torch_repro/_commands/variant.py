@@ -1,4 +1,4 @@
-"""A repro as one command's flags change it. Its files stay as they are."""
+"""Applies a command's flags to a repro in memory. The repro's files stay as they are."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,7 +20,10 @@ from torch_repro._workers.pool import Workers
 
 @dataclass(frozen=True)
 class Changes:
-    """None keeps what is recorded. `random_data` is for the blobs that are missing, `no_save_dir` for all."""
+    """Holds the flags that override what a repro has recorded. None keeps the recorded value.
+
+    `random_data` replaces the missing blobs with random data, and `no_save_dir` replaces all of them.
+    """
 
     save_dir: Path | None = None
     no_save_dir: bool = False
@@ -36,13 +39,14 @@ class Changes:
 def variant_of(repro: Repro, changes: Changes, say: Callable[[str], None]) -> Repro:
     if changes == Changes():
         return repro
-    manifest, blobs = repro.manifest, _blobs(repro, changes.save_dir)
+    manifest = repro.manifest
+    blobs = _blobs(repro, changes.save_dir)
     recorded = replace(
         parse_case(repro.source, repro.path / SOURCE), stage=manifest.stage, state=manifest.state
     )
-    case = compiled_otherwise(recorded, changes, repro.path)
+    case = with_compile_changes(recorded, changes, repro.path)
     if changes.no_save_dir or changes.random_data:
-        absent = {d for d in case.blobs if changes.no_save_dir or not blobs.path(d).exists()}
+        absent = {digest for digest in case.blobs if changes.no_save_dir or not blobs.path(digest).exists()}
         storages = [
             name
             for name, item in case.inputs.items()
@@ -51,9 +55,9 @@ def variant_of(repro: Repro, changes: Changes, say: Callable[[str], None]) -> Re
         kept = {device: blob for device, blob in case.state.random_state.items() if blob not in absent}
         case = with_generated_data(case, storages).with_state(random_state=kept)
         if absent:
-            say(f"Random data takes the place of {len(absent)} of its {len(recorded.blobs)} blobs.")
+            say(f"Using random data for {len(absent)} of the repro's {len(recorded.blobs)} blobs.")
             manifest = replace(manifest, random_data=True)
-            case = _with_indices(case, recorded, replace(repro, blobs=blobs), say)
+            case = _with_valid_indices(case, recorded, replace(repro, blobs=blobs), say)
     manifest = replace(
         manifest,
         state=case.state,
@@ -65,8 +69,8 @@ def variant_of(repro: Repro, changes: Changes, say: Callable[[str], None]) -> Re
     return Repro(repro.path, manifest, source, blobs)
 
 
-def _with_indices(case: Case, recorded: Case, repro: Repro, say: Callable[[str], None]) -> Case:
-    """Gives the tensors that were just generated values in range, if the graph uses them as indices."""
+def _with_valid_indices(case: Case, recorded: Case, repro: Repro, say: Callable[[str], None]) -> Case:
+    """Puts the values of newly generated tensors in range, where the graph uses them as indices."""
     generated = [name for name, tensor in case.tensors.items() if tensor != recorded.inputs.get(name)]
     if not (names := possible_indices(case, generated)):
         return case
@@ -79,8 +83,8 @@ def _with_indices(case: Case, recorded: Case, repro: Repro, say: Callable[[str],
     return found.applied_to(case)
 
 
-def compiled_otherwise(case: Case, changes: Changes, where: Path) -> Case:
-    """Applies the changes that are about compiling, and not about data."""
+def with_compile_changes(case: Case, changes: Changes, where: Path) -> Case:
+    """Applies the changes that affect how the case is compiled, and ignores those that affect its data."""
     if changes.backend and changes.backend != case.state.backend:
         _require_dynamo(case, "--backend", where)
         case = case.with_state(backend=changes.backend, mode=None, options={})
@@ -104,7 +108,10 @@ def compiled_otherwise(case: Case, changes: Changes, where: Path) -> Case:
 
 def _require_dynamo(case: Case, flag: str, where: Path) -> None:
     if case.stage != "dynamo":
-        raise ReproError(f"{flag} needs a graph of the dynamo stage, and {where} has the {case.stage} stage.")
+        raise ReproError(
+            f"{flag} needs a graph of the dynamo stage, and {where} has the {case.stage} stage: "
+            "leave the flag out."
+        )
 
 
 def _blobs(repro: Repro, save_dir: Path | None) -> Blobs:

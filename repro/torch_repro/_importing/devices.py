@@ -6,7 +6,7 @@ import re
 from torch_repro._case.edit import ACCELERATORS
 
 _INDEX = r"(?::\d+)?"
-# A vendor may call its device anything, so a name also counts for standing where a device does.
+# A vendor may call its device anything, so any name in `device=...` or `device(...)` counts too.
 _DEVICE = re.compile(
     rf"""["']({"|".join(ACCELERATORS)}){_INDEX}["']"""
     rf"""|\bdevice(?:\((?:type ?= ?)?| ?= ?)["']([a-z_]+){_INDEX}["']"""
@@ -15,13 +15,16 @@ _NOT_ABOUT_TENSORS = re.compile(r"""^(os\.environ|torch\.|\s*#).*|\bbackend ?= ?
 
 
 def accelerators_in(text: str) -> set[str]:
-    """The types of device other than the CPU that a script puts tensors on, such as `cuda` or `npu`."""
+    """Returns the device types other than the CPU that a script puts tensors on, such as `cuda` or `npu`."""
     found = _DEVICE.findall(_NOT_ABOUT_TENSORS.sub("", text))
     return {known or other for known, other in found} - {"cpu", "meta"}
 
 
 class MoveToDevice(ast.NodeTransformer):
-    """This changes the text, as a script makes its constants on a device that torch may not even know."""
+    """Rewrites a script's syntax tree so that it uses `device` instead of its own accelerators.
+
+    Moving tensors afterwards would not do: the script makes its constants on a device that torch may not even know.
+    """
 
     def __init__(self, text: str, device: str) -> None:
         self._target = device.partition(":")[0]
@@ -42,5 +45,5 @@ class MoveToDevice(ast.NodeTransformer):
                 method.attr, node.args, node.keywords = self._target, [], []
             case ast.Name("device") | ast.Attribute(attr="device") if self._target == "cpu":
                 node.args = node.args[:1]
-                node.keywords = [word for word in node.keywords if word.arg != "index"]
+                node.keywords = [keyword for keyword in node.keywords if keyword.arg != "index"]
         return node

@@ -14,23 +14,24 @@ from torch_repro._store.files import read_text
 from torch_repro._store.repro import MANIFEST, SOURCE
 
 EXPORTED_SUFFIX = ".pt2"
-# The next step for a script that is damaged, or holds too little.
-MEND_OR_CAPTURE = "correct the script, or use `torch-repro capture` on the program"
+# The advice for a script that is damaged or incomplete.
+FIX_OR_CAPTURE = "correct the script, or use `torch-repro capture` on the program"
 
-_NAMES = ("minifier_launcher.py", SOURCE, "fx_graph_runnable*")
+_SCRIPT_NAMES = ("minifier_launcher.py", SOURCE, "fx_graph_runnable*")
 _IS_SCRIPT = re.compile(r"^[ \t]*(class Repro\b|exported_program = )", re.MULTILINE)
-_RUNS_IT = re.compile(r"\brun_repro\(")
+_RUN_REPRO_CALL = re.compile(r"\brun_repro\(")
 _FENCED = re.compile(r"^[ \t]*(```+|~~~+)[^\n]*\n(.*?)(?:^[ \t]*\1|\Z)", re.MULTILINE | re.DOTALL)
-# torch prints a setting with repr(), which for an object is no Python.
+# torch prints a setting with repr(), which for an object is not valid Python.
 _UNPRINTABLE = re.compile(r"^(torch\.[\w.]*config\.[\w.]+) = [^'\"\n]*<[^\n]*>[^\n]*$", re.MULTILINE)
 _SUBGRAPH = re.compile(r"^\s+self\.(\w+) = (<lambda>|GraphModule)\(", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Script:
-    """`text` has the lines of the file, so that their numbers hold. It is empty for an exported program.
+    """One of torch's repro scripts, or an exported program.
 
-    `first_line` is given when the file holds several scripts.
+    text: the script, padded so that its line numbers are those of the file. It is empty for an exported program.
+    first_line: where the script starts. It is set only when the file holds several scripts.
     """
 
     path: Path
@@ -45,8 +46,11 @@ class Script:
     def parse(self) -> ast.Module:
         return parse_python(self.text, self.path)
 
-    def places(self, recorded: str | None) -> list[Path]:
-        """Where a path of the writer's machine may be now: as it is, or with any tail of it beside the script."""
+    def candidate_paths(self, recorded: str | None) -> list[Path]:
+        """Returns where a path from the machine that wrote the script may be now.
+
+        The candidates are the path itself, then each of its suffixes under the script's directory.
+        """
         parts = [part for part in PureWindowsPath(recorded or "").parts[1:] if part != ".."]
         near = [self.path.parent.joinpath(*parts[start:]) for start in range(len(parts) + 1)]
         return [self.path.parent / recorded, *near] if recorded else near
@@ -59,25 +63,30 @@ def find_sources(path: Path) -> list[Path]:
         raise ReproError(f"{path} is a repro already, so there is nothing to import.")
     if not path.is_dir():
         return [path]
-    # torch's minifier leaves one for each step, named by its number of nodes.
-    steps = ([step for step in folder.glob("*.py") if _number(step)] for folder in path.rglob("checkpoints"))
-    found = sorted(min(group, key=_number) for group in steps if group)
+    # torch's minifier leaves a script for each step, named by its number of nodes.
+    steps = (
+        [step for step in folder.glob("*.py") if _node_count(step)] for folder in path.rglob("checkpoints")
+    )
+    found = sorted(min(group, key=_node_count) for group in steps if group)
     found += [
-        file for name in _NAMES for file in sorted(path.rglob(name)) if not file.with_name(MANIFEST).exists()
+        file
+        for name in _SCRIPT_NAMES
+        for file in sorted(path.rglob(name))
+        if not file.with_name(MANIFEST).exists()
     ]
     if not found:
         raise ReproError(
-            f"{path} holds none of torch's scripts ({', '.join(_NAMES)}): name the script itself."
+            f"{path} holds none of torch's scripts ({', '.join(_SCRIPT_NAMES)}): name the script itself."
         )
     return found
 
 
-def _number(path: Path) -> int:
+def _node_count(path: Path) -> int:
     return int(found[0]) if (found := re.search(r"\d+", path.name)) else 0
 
 
 def find_scripts(path: Path) -> list[Script]:
-    """The scripts in one file, not yet checked. A pasted bug report may hold several."""
+    """Returns the scripts in one file, without checking their syntax. A pasted bug report may hold several."""
     if path.suffix == EXPORTED_SUFFIX:
         return [Script(path)]
     text = read_text(path, limits.SOURCE_BYTES).replace("\N{NO-BREAK SPACE}", " ")
@@ -90,28 +99,34 @@ def find_scripts(path: Path) -> list[Script]:
     spans = [span for start, end in blocks or [(0, len(text))] for span in _split(text, start, end)]
     scripts = []
     for start, end in spans:
-        before = text.count("\n", 0, start)
-        first_line = before + 1 if len(spans) > 1 else None
-        scripts.append(Script(path, textwrap.dedent("\n" * before + text[start:end]), first_line=first_line))
+        lines_before = text.count("\n", 0, start)
+        first_line = lines_before + 1 if len(spans) > 1 else None
+        scripts.append(
+            Script(path, textwrap.dedent("\n" * lines_before + text[start:end]), first_line=first_line)
+        )
     return scripts
 
 
 def _split(text: str, start: int, end: int) -> list[tuple[int, int]]:
-    """Cuts scripts that follow one another with no fence between, where the imports of each begin."""
+    """Returns the spans of scripts that follow one another with no code fence between, split at their imports."""
     definitions = list(_IS_SCRIPT.finditer(text, start, end))
     cuts = [start]
     for earlier, later in itertools.pairwise(definitions):
         indent = later[0].removesuffix(later[1])
-        calls = list(_RUNS_IT.finditer(text, earlier.end(), later.start()))
+        calls = list(_RUN_REPRO_CALL.finditer(text, earlier.end(), later.start()))
         imports = re.compile(rf"^{indent}(import|from) \w", re.MULTILINE)
         found = imports.search(text, (calls[-1] if calls else earlier).end(), later.start())
         # A second class with no imports of its own only replaces the first, as it does in Python.
-        cuts += [found.start()] if found else []
+        if found:
+            cuts.append(found.start())
     return list(itertools.pairwise([*cuts, end]))
 
 
 def checked(script: Script) -> Script:
-    """The script less the lines that torch writes and Python cannot read. Raises if it still cannot."""
+    """Returns the script without the settings that torch prints as invalid Python.
+
+    Raises ReproError if the rest does not parse, or lacks the body of a subgraph.
+    """
     if subgraph := _SUBGRAPH.search(script.text):
         raise ReproError(
             f"{script.name} lacks the body of its subgraph `{subgraph[1]}`, which torch does not write: "
@@ -122,7 +137,8 @@ def checked(script: Script) -> Script:
     try:
         script.parse()
     except ReproError as error:
-        if "syntax error" not in str(error):
+        # The other errors are about the script's size, which this advice does not fit.
+        if not isinstance(error.__context__, SyntaxError | ValueError):
             raise
-        raise ReproError(f"{str(error).rstrip('.')}; {MEND_OR_CAPTURE}.") from None
+        raise ReproError(f"{str(error).rstrip('.')}; {FIX_OR_CAPTURE}.") from None
     return script

@@ -1,4 +1,4 @@
-"""The worker task of `import`, with what it is told and what it finds."""
+"""Defines the worker task of `import`, with its options and its result."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -26,9 +26,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Reading:
-    """`modules` are the user's that it imports, each with the directory that holds it.
+    """The case that was read from a script, with the script's own options.
 
-    `tracing_mode` is the script's, or empty if it names none.
+    modules: the user's modules that the case imports, each with the directory that holds it.
+    tracing_mode: the script's tracing mode, or empty if it names none.
     """
 
     case: Case
@@ -42,7 +43,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class ReadScript(Task[Reading]):
-    """Runs what a script sets up, and reads a case from it. Its tensors are saved in `blobs`."""
+    """Runs a script's setup code, and reads a case from it. The case's tensors are saved in `blobs`."""
 
     script: Script
     request: Request

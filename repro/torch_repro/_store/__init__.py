@@ -1,1 +1,1 @@
-"""Repro directories, their manifest and their blobs. Nothing here imports torch."""
+"""Reads and writes repro directories, with their manifests and blobs. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Content-addressed raw bytes."""
+"""Stores raw bytes, such as tensor data, in files that are named by their SHA-256 digest."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ def check_digest(digest: object, where: object) -> None:
 
 @dataclass(frozen=True)
 class Blobs:
-    """Blobs in one or more directories. New ones go into the first."""
+    """A blob store that reads from one or more directories, and writes new blobs into the first."""
 
     directories: tuple[Path, ...]
 
@@ -61,11 +61,15 @@ class Blobs:
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise ReproError(f"The blob {path} is still a Git LFS pointer: run `git lfs pull`.")
         if expected_size is not None and size < expected_size:
-            raise ReproError(f"The blob {path} is cut short: it has {size} of {expected_size} bytes.")
-        raise ReproError(f"The blob {path} was altered: its bytes no longer have that digest.")
+            raise ReproError(
+                f"The blob {path} is cut short: it has {size} of {expected_size} bytes, so restore it from a good copy."
+            )
+        raise ReproError(
+            f"The blob {path} was altered: its bytes no longer have that digest, so restore it from a good copy."
+        )
 
     def copy(self, digest: str, directory: Path) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        # What is there may be a link into a store that others read.
+        # An existing file may be a link into a shared store, which must not be written through.
         (directory / digest).unlink(missing_ok=True)
         shutil.copyfile(self.path(digest), directory / digest)

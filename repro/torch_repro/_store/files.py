@@ -1,4 +1,4 @@
-"""Reading files that people edit, and writing directories that are whole or absent."""
+"""Reads files that people edit, and writes files and directories atomically."""
 
 import contextlib
 import ctypes
@@ -35,15 +35,15 @@ def read_text(path: Path, limit: Limit) -> str:
         raise ReproError(f"{path} is not UTF-8 text: save it as UTF-8.") from None
     if conflict := re.search(r"^<{7}( |$)", text, re.MULTILINE):
         line = text.count("\n", 0, conflict.start()) + 1
-        raise ReproError(f"{path}:{line} has an unresolved merge conflict.")
+        raise ReproError(f"{path}:{line} has an unresolved merge conflict: resolve it first.")
     return text
 
 
 def replace_text(path: Path, text: str) -> None:
-    """Readers see the old text or the new, never a part.
+    """Replaces a file's text atomically: readers see the old text or the new, never a part.
 
-    `text` is as `read_text` gives it. The file keeps its line ends, byte-order mark and mode, and a link to it
-    stays a link.
+    `text` has plain newlines, as from `read_text`. The file keeps its line endings, byte-order mark and mode,
+    and a symlink to it stays a symlink.
     """
     path = Path(os.path.realpath(path))
     old = path.read_bytes() if path.is_file() else None
@@ -59,16 +59,16 @@ def replace_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def scratch(parent: Path | None = None) -> Iterator[Path]:
-    """A directory for work in progress, in `parent` or the temporary directory.
+    """Yields a scratch directory in `parent` or the temporary directory, and removes it afterwards.
 
-    Its owner holds a lock on it, which tells the next run what a killed one left behind. Git ignores all of it,
+    It is locked while in use, so a later run can tell which ones a killed run left behind. Git ignores all of it,
     as it may hold the user's tensors.
     """
     parent = (parent or Path(tempfile.gettempdir())).absolute()
-    made = [path for path in (parent, *parent.parents) if not path.exists()]
+    missing_parents = [path for path in (parent, *parent.parents) if not path.exists()]
     sweep(parent)
     try:
-        with _held_directory(parent) as path:
+        with _locked_temp_directory(parent) as path:
             yield path
     except OSError as error:
         # A failed write names no file, or one that is gone by now.
@@ -77,13 +77,13 @@ def scratch(parent: Path | None = None) -> Iterator[Path]:
             raise OSError(error.errno, error.strerror, str(parent)) from None
         raise
     finally:
-        for path in made:
+        for path in missing_parents:
             with contextlib.suppress(OSError):
                 path.rmdir()
 
 
 @contextlib.contextmanager
-def _held_directory(parent: Path) -> Iterator[Path]:
+def _locked_temp_directory(parent: Path) -> Iterator[Path]:
     for attempts_left in reversed(range(_ATTEMPTS)):
         with contextlib.ExitStack() as stack:
             # Another run may remove the empty parent, or sweep the directory before it is locked.
@@ -98,7 +98,7 @@ def _held_directory(parent: Path) -> Iterator[Path]:
                 if attempts_left:
                     continue
                 raise
-            stack.callback(_remove, path)
+            stack.callback(_remove_scratch, path)
             (path / GITIGNORE).write_text("*\n")
             yield path
             return
@@ -108,15 +108,15 @@ def sweep(parent: Path) -> None:
     for path in parent.glob(SCRATCH_PREFIX + "*"):
         with contextlib.suppress(OSError), locked(path):
             if not path.is_symlink():
-                _remove(path)
+                _remove_scratch(path)
 
 
-def _remove(directory: Path) -> None:
-    """What `publish_over` had set aside goes back, unless its successor has arrived."""
+def _remove_scratch(directory: Path) -> None:
+    """Removes a scratch directory, first restoring anything that `publish_over` set aside and never replaced."""
     with contextlib.suppress(OSError):
         for earlier in directory.glob(f"{_SET_ASIDE}/*"):
             publish(earlier, directory.parent / earlier.name)
-        # The .gitignore goes last, in case we die halfway.
+        # The .gitignore goes last, in case this process is killed halfway.
         for path in directory.iterdir():
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path, ignore_errors=True)
@@ -128,7 +128,7 @@ def _remove(directory: Path) -> None:
 
 @contextlib.contextmanager
 def locked(directory: Path, *, wait: bool = False) -> Iterator[None]:
-    """Raises BlockingIOError if another process holds the directory, unless it is to `wait`."""
+    """Holds an exclusive lock on a directory. If another process has it, raises BlockingIOError unless `wait`."""
     descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -138,7 +138,7 @@ def locked(directory: Path, *, wait: bool = False) -> Iterator[None]:
 
 
 def publish(staged: Path, destination: Path) -> bool:
-    """Moves a finished directory into place in one step. False if the place is taken."""
+    """Moves a finished directory into place atomically. Returns False if the destination is taken."""
     try:
         staged.rename(destination)
     except OSError as error:
@@ -149,13 +149,13 @@ def publish(staged: Path, destination: Path) -> bool:
 
 
 def publish_over(staged: Path, destination: Path) -> None:
-    """Like `publish`, but takes the place of an earlier directory."""
+    """Moves a finished directory into place, replacing any directory that is already there."""
     if publish(staged, destination):
         return
     if _exchange(staged, destination):
         shutil.rmtree(staged, ignore_errors=True)
         return
-    # This file system cannot swap, so for a moment there is no directory.
+    # This file system cannot swap two directories, so for a moment the destination does not exist.
     with scratch(destination.parent) as holder:
         (holder / _SET_ASIDE).mkdir()
         destination.rename(holder / _SET_ASIDE / destination.name)

@@ -1,7 +1,7 @@
-"""Undoes what a header or a formatter has done to a repro.py of format 1, whose digests cover its raw text.
+"""Recovers the original text of a format 1 repro.py after a formatter has run or a header has been added.
 
-The layout here is the one that format 1 was written in, and never changes. A text is only a guess until its
-digest matches, and it keeps every statement, so a real edit never matches.
+Format 1 digests cover the raw text. The layout here is the one that format 1 was written in, and never changes.
+A recovered text is only a guess until its digest matches. It keeps every statement, so a real edit never matches.
 """
 
 import ast
@@ -22,7 +22,7 @@ _ORIGIN = re.compile(r"# (.+:\d+( in .+)?|in \S+)")
 
 
 def earlier_texts(source: str) -> Iterator[str]:
-    """The texts that this one may have been when it was written, the likeliest first."""
+    """Yields guesses at the text that `source` had when it was written, the likeliest first."""
     yield source
     for reflowed, copied_code_too in ((False, False), (True, False), (True, True)):
         with contextlib.suppress(RecursionError, ValueError, tokenize.TokenError):
@@ -31,14 +31,15 @@ def earlier_texts(source: str) -> Iterator[str]:
 
 
 class _Layout:
-    """Unless the lines were `reflowed`, each statement keeps its own spelling.
+    """Prints a module in format 1's layout.
 
-    Copied code had the user's layout, which `copied_code_too` guesses to be one statement to a line.
+    Each statement keeps its own spelling, unless `reflowed` says that a formatter has rewritten the lines.
+    Code copied from the user's program had their layout, which `copied_code_too` guesses to be one statement a line.
     """
 
     def __init__(self, source: str, reflowed: bool, copied_code_too: bool) -> None:
-        self._copied_code_too = copied_code_too
-        self._lines, self._reflowed = source.split("\n"), reflowed
+        self._reflowed, self._copied_code_too = reflowed, copied_code_too
+        self._lines = source.split("\n")
         tokens = tokenize.generate_tokens(io.StringIO(source).readline)
         comments = (token for token in tokens if token.type == tokenize.COMMENT)
         self._origins = {
@@ -92,7 +93,7 @@ class _Layout:
 
 
 class _Spelling(ast.NodeTransformer):
-    """Where format 1 differs from `ast.unparse`. A name stands in for text that is to be written as it is."""
+    """Makes `ast.unparse` spell code as format 1 did. An `ast.Name` carries text that is to be printed verbatim."""
 
     def __init__(self, is_graph: bool) -> None:
         self._is_graph = is_graph

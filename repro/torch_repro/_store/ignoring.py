@@ -8,7 +8,7 @@ IGNORED_BLOBS = "/storages/"
 
 
 def ignore_blobs(directory: Path) -> None:
-    """Call it before the first blob is written. A .gitignore of the user's keeps its own lines."""
+    """Adds storages/ to the directory's .gitignore, keeping the user's lines. Call this before writing any blob."""
     path = directory / GITIGNORE
     if not path.exists():
         path.write_text(f"{IGNORED_BLOBS}\n")

@@ -1,4 +1,4 @@
-"""Bounds on what a repro may ask of this machine, well above real use."""
+"""Limits the resources that a repro may ask of this machine. Each limit is well above real use."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch_repro._errors import ReproError
 
-# In the environment, so that workers and nested builds inherit it.
+# The scale is an environment variable, so that workers and nested builds inherit it.
 SCALE_VARIABLE = "TORCH_REPRO_LIMIT_SCALE"
 
 
@@ -32,12 +32,12 @@ SOURCE_TOKENS = Limit("words and signs of source", 2_000_000)
 GRAPH_NODES = Limit("operations", 100_000)
 TENSOR_BYTES = Limit("bytes of tensors", 1 << 40)
 
-# Words, numbers and signs. Punctuation that only separates or closes costs no memory.
+# This matches names, numbers and operators. Punctuation that only separates or closes costs no memory.
 _TOKEN = re.compile(r"\w+|[^\w\s,.)\]}]")
 
 
 def check_source(source: str, where: object) -> None:
-    """Python's syntax tree takes hundreds of bytes for each token, so call this before making one."""
+    """Raises if source is too large to parse. Call it first: a syntax tree takes hundreds of bytes for each token."""
     SOURCE_LINES.check(source.count("\n"), where)
     if len(source) > SOURCE_TOKENS.bound:
         SOURCE_TOKENS.check(_TOKEN.subn("", source)[1], where)

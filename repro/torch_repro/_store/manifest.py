@@ -1,17 +1,17 @@
-"""What repro.yaml holds. docs/format.md describes each key."""
+"""Defines the contents of repro.yaml, the manifest. docs/format.md describes each key."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-# What this release writes. It reads every format from 1 on.
+# The format that this release writes. It reads every format from 1 on.
 FORMAT = 2
 
-# The names that a stored repro may have. `_failures/kinds` has a module for each.
+# The kinds of failure that a stored repro may have. `_failures/kinds` has a module for each.
 KindName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "nondeterminism"]
 Stage = Literal["dynamo", "aot", "aoti"]
 
 
-# Variables that change results and are no setting of torch's. None holds a secret, a path or a pointer.
+# Environment variables that change results and have no torch setting. None holds a secret, a path or a pointer.
 RECORDED_VARIABLES = (
     "CUBLAS_WORKSPACE_CONFIG",
     "CUDA_LAUNCH_BLOCKING",
@@ -24,17 +24,18 @@ RECORDED_VARIABLES = (
 )
 
 
+# A field with this metadata is written even when it has its default value.
 _ALWAYS = {"always": True}
 
 
 @dataclass(frozen=True)
 class Cause:
-    """Operations whose operands are right and whose result is wrong.
+    """Identifies the operations behind a wrong result: their operands are right, and their result is wrong.
 
-    sources: their lines, as `file:line`, which any edit above them changes.
+    sources: their source lines, as `file:line`, which any edit above them changes.
     functions: the functions that hold those lines, as `file:name`. Format 1 has none.
     modules: the paths of the modules that they ran in, with `*` for the number of a layer.
-    around: the operations of the whole stretch that they were narrowed down from.
+    around: all operations in the part of the graph that they were narrowed down from.
     """
 
     ops: tuple[str, ...] = ()
@@ -46,7 +47,7 @@ class Cause:
 
 @dataclass(frozen=True)
 class Signature:
-    """Says whether two failures of one kind are the same."""
+    """Holds the details of a failure that decide whether another of the same kind is the same failure."""
 
     phase: str
     type: str = ""
@@ -58,7 +59,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class State:
-    """Everything outside the graph that compiling or running it depends on.
+    """Holds everything outside the graph that compiling or running it depends on.
 
     A value that is not plain data is `{"python": EXPRESSION}`, evaluated in repro.py's namespace.
     """
@@ -102,7 +103,7 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Origin:
-    """Where in the program's life the failure came."""
+    """Says which graph, which call of it and which rank of the program failed."""
 
     graph: int | None = None
     call: int | None = None
@@ -111,7 +112,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Minified:
-    """Present in a result of `minify` alone."""
+    """Records how a repro was minified. Only a result of `minify` has one."""
 
     parent: str
     complete: bool

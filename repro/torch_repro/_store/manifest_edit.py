@@ -1,4 +1,4 @@
-"""Changes keys of a repro.yaml, and keeps what people wrote around them."""
+"""Changes keys of a repro.yaml, and keeps the comments and layout around them."""
 
 from dataclasses import replace
 
@@ -12,19 +12,27 @@ from torch_repro._store.yaml_edit import edited
 
 
 def update_manifest(repro: Repro, manifest: Manifest) -> Repro:
-    """Raises the manifest's format if it gets something that a reader of the older one would misread."""
+    """Writes a changed manifest into the repro's repro.yaml, and returns the reopened repro.
+
+    The format number goes up if the manifest gains something that a reader of the older format would misread.
+    """
     path = repro.path / MANIFEST
     if _outgrows_format_1(repro.manifest, manifest):
         manifest = replace(manifest, format=FORMAT)
     before, after = schema.to_plain(repro.manifest), schema.to_plain(manifest)
     text = edited(read_text(path, limits.MANIFEST_BYTES), before, after)
     try:
-        is_right = dump_manifest(parse_manifest(text, path), sort=True) == dump_manifest(manifest, sort=True)
+        round_trips = dump_manifest(parse_manifest(text, path), sort=True) == dump_manifest(
+            manifest, sort=True
+        )
     except ReproError:
-        is_right = False
-    if not is_right:
+        round_trips = False
+    if not round_trips:
         keys = ", ".join(f"`{key}`" for key in before | after if before.get(key) != after.get(key))
-        raise ReproError(f"{path} is left as it is, as {keys} cannot be changed in the way it is written.")
+        raise ReproError(
+            f"{path} was not changed, because its YAML is written in a way that prevents updating {keys} in place: "
+            "rewrite that part as plain `key: value` lines, and run this again."
+        )
     replace_text(path, text)
     return Repro.open(repro.path)
 

@@ -1,4 +1,4 @@
-"""repro.yaml, as we write it and as people edit it."""
+"""Writes repro.yaml, and reads and validates it after people may have edited it."""
 
 import re
 from collections.abc import Hashable
@@ -13,16 +13,17 @@ from torch_repro._store.blobs import check_digest
 from torch_repro._store.files import read_text
 from torch_repro._store.manifest import FORMAT, Manifest
 
-_MOST = 1_000_000
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_UPPER_BOUND = 1_000_000
+_FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses deep nesting and aliases before anything is built, as both can blow up."""
+    """A YAML loader that refuses duplicate keys, and deep nesting and aliases, which can both exhaust memory."""
 
     def __init__(self, text: str, path: Path) -> None:
         super().__init__(text)
-        self._path, self._depth = path, 0
+        self._path = path
+        self._depth = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         if isinstance(event := self.peek_event(), yaml.AliasEvent):  # type: ignore[no-untyped-call]
@@ -50,7 +51,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    """On one line, so that it can be put anywhere in a file."""
+    # A string stays on one line, so that it can be put anywhere in a file.
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if "\n" in text else None)
 
 
@@ -72,7 +73,7 @@ def read_manifest(path: Path) -> Manifest:
 def parse_manifest(text: str, path: Path) -> Manifest:
     data = _load(text, path)
     if isinstance(data, dict):
-        data = {key: _as_text(key, value) for key, value in data.items()}
+        data = {key: _with_issue_as_text(key, value) for key, value in data.items()}
         version = next((value for key, value in data.items() if str(key).lower() == "format"), FORMAT)
         if type(version) is int and version > FORMAT:
             raise ReproError(
@@ -92,19 +93,19 @@ def parse_manifest(text: str, path: Path) -> Manifest:
         "state.threads": manifest.state.threads,
     }
     for key, number in counts.items():
-        if number is not None and not 0 < number < _MOST:
-            raise ReproError(f"{path}: `{key}` must be above zero and below {_MOST:,}, not {number}.")
+        if number is not None and not 0 < number < _UPPER_BOUND:
+            raise ReproError(f"{path}: `{key}` must be above zero and below {_UPPER_BOUND:,}, not {number}.")
     for dtype in (manifest.state.default_dtype, *manifest.state.autocast.values()):
-        if dtype not in _FLOATS:
+        if dtype not in _FLOAT_DTYPES:
             raise ReproError(
-                f"{path}: a dtype in `state` must be one of {', '.join(_FLOATS)}, not {dtype!r}."
+                f"{path}: a dtype in `state` must be one of {', '.join(_FLOAT_DTYPES)}, not {dtype!r}."
             )
     limits.TENSOR_BYTES.check(sum(manifest.blobs.values()), path)
     return manifest
 
 
-def _as_text(key: object, value: Any) -> Any:
-    """People write an issue as a bare number."""
+def _with_issue_as_text(key: object, value: Any) -> Any:
+    # People write an issue as a bare number.
     return str(value) if str(key).lower() == "upstream_issue" and type(value) is int else value
 
 

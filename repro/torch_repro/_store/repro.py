@@ -1,4 +1,4 @@
-"""A repro directory."""
+"""Opens, writes and finds repro directories."""
 
 import hashlib
 import json
@@ -26,12 +26,12 @@ ANALYSIS = "analysis"
 STANDALONE = "standalone.py"
 REPORT = "report.md"
 
-_JUDGED = ("stage", "kind", "signature", "state", "toolchain", "strict_accuracy", "check_str")
+_VERDICT_KEYS = ("stage", "kind", "signature", "state", "toolchain", "strict_accuracy", "check_str")
 
 
 @dataclass(frozen=True)
 class Repro:
-    """An opened directory. Opening reads its text, and runs none of it."""
+    """An opened repro directory. Opening one reads its text, and runs none of it."""
 
     path: Path
     manifest: Manifest
@@ -40,7 +40,7 @@ class Repro:
 
     @classmethod
     def open(cls, path: Path) -> "Repro":
-        """`path` is the directory, or its repro.py or repro.yaml."""
+        """Opens a repro, given its directory, its repro.py or its repro.yaml."""
         if path.name in (SOURCE, MANIFEST) and not path.is_dir():
             path = path.parent
         if not path.exists():
@@ -52,7 +52,7 @@ class Repro:
 
     @classmethod
     def write(cls, path: Path, manifest: Manifest, source: str, blobs: Blobs) -> "Repro":
-        """Fills a staging directory, which the caller then publishes."""
+        """Writes a repro into a staging directory, which the caller then publishes."""
         path.mkdir(parents=True, exist_ok=True)
         (path / SOURCE).write_text(source, encoding="utf-8")
         (path / MANIFEST).write_text(dump_manifest(manifest), encoding="utf-8")
@@ -64,20 +64,22 @@ class Repro:
 
     @property
     def digest(self) -> str:
-        """The digest as this repro's own format defines it. To compare a recorded one, use `has_digest`."""
+        """Returns the digest as this repro's own format defines it. To compare a recorded one, use `has_digest`."""
         return self._digest_with(self.source) if self.manifest.format == 1 else self.stable_digest
 
     @property
     def stable_digest(self) -> str:
-        """Covers what a verdict depends on, and neither the layout of repro.py nor notes such as `owner`."""
+        """Returns a digest of what a verdict depends on, without the layout of repro.py or notes such as `owner`."""
         limits.check_source(self.source, self.path / SOURCE)
         return self._digest_with(code_digest(self.source))
 
     def has_digest(self, recorded: str) -> bool:
-        """Whether nothing that matters has changed since a digest of either format was recorded."""
-        if not recorded or recorded == self.stable_digest:
-            return bool(recorded)
-        return any(recorded == self._digest_with(text) for text in earlier_texts(self.source))
+        """Says whether a recorded digest, of either format, still matches this repro."""
+        if not recorded:
+            return False
+        return recorded == self.stable_digest or any(
+            recorded == self._digest_with(text) for text in earlier_texts(self.source)
+        )
 
     @property
     def is_as_verified(self) -> bool:
@@ -85,15 +87,15 @@ class Repro:
 
     def _digest_with(self, code: str) -> str:
         manifest = schema.to_plain(self.manifest)
-        judged = {key: manifest[key] for key in _JUDGED if key in manifest}
-        return hashlib.sha256(json.dumps([code, judged], sort_keys=True, default=str).encode()).hexdigest()
+        relevant = {key: manifest[key] for key in _VERDICT_KEYS if key in manifest}
+        return hashlib.sha256(json.dumps([code, relevant], sort_keys=True, default=str).encode()).hexdigest()
 
     @property
     def import_roots(self) -> list[Path]:
         return [Path(os.path.abspath(self.path / root)) for root in self.manifest.import_roots]
 
     def fresh_minified(self) -> "Repro | None":
-        """The result in minified/, unless there is none or this repro has changed since."""
+        """Returns the result in minified/, or None if there is none or this repro has changed since."""
         if not (self.path / MINIFIED / MANIFEST).exists():
             return None
         result = Repro.open(self.path / MINIFIED)
@@ -101,14 +103,14 @@ class Repro:
         return result if record and self.has_digest(record.parent) else None
 
     def awaits_minifying(self) -> bool:
-        """A known bug that is no result itself, and has no fresh and complete one."""
+        """Says whether this is an expected failure that is not minified and has no fresh, complete minified/."""
         result = self.fresh_minified()
         done = result and result.manifest.minified and result.manifest.minified.complete
         return not (done or self.manifest.minified) and self.manifest.expect == "fail"
 
 
 def find_repros(root: Path) -> Iterator[Path]:
-    """Every repro directory at or below `root`, in order. What lies inside a repro belongs to it."""
+    """Yields each repro directory at or below `root`, in sorted order, without looking inside any of them."""
     for directory, children, files in os.walk(root):
         if MANIFEST in files:
             children.clear()

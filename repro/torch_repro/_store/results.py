@@ -12,24 +12,25 @@ from torch_repro._store.ignoring import ignore_blobs, is_our_gitignore
 
 
 def replace_result(staged: Path, destination: Path, ours: Collection[Path]) -> None:
-    """`ours` are the files of the earlier result, relative to it. All others go into the new one.
+    """Replaces `destination` with `staged`, and keeps every file in it that is not listed in `ours`.
 
-    They are linked there before the two directories are swapped, so a kill at any moment loses none.
+    `ours` has the files of the earlier result, relative to it. The other files are linked into `staged` before the
+    two directories are swapped, so a kill at any moment loses none.
     """
     destination = destination.resolve()
-    for name in sorted(_foreign(destination, Path(), set(ours))) if destination.exists() else ():
-        _carry_over(destination / name, staged / name)
     if destination.exists():
+        for name in sorted(_user_files(destination, Path(), set(ours))):
+            _carry_over(destination / name, staged / name)
         shutil.copymode(destination, staged)
     publish_over(staged, destination)
 
 
-def _foreign(root: Path, folder: Path, ours: set[Path]) -> Iterator[Path]:
-    """A directory is listed only if it is empty."""
+def _user_files(root: Path, folder: Path, ours: set[Path]) -> Iterator[Path]:
+    """Yields the files and empty directories under `folder` that we did not write, relative to `root`."""
     for path in (root / folder).iterdir():
         name = folder / path.name
         if path.is_dir() and not path.is_symlink() and any(path.iterdir()):
-            yield from _foreign(root, name, ours)
+            yield from _user_files(root, name, ours)
         elif name not in ours or path.is_symlink() or not path.is_file():
             yield name
 

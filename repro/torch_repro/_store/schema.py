@@ -1,4 +1,4 @@
-"""Dataclasses to plain data and back, with errors that name the key."""
+"""Converts dataclasses to plain data and back, with errors that name the key."""
 
 import dataclasses
 import difflib
@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 
-_NOUNS: dict[object, str] = {
+_TYPE_DESCRIPTIONS: dict[object, str] = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
@@ -24,7 +24,7 @@ class SchemaError(ValueError):
 
 
 def to_plain(value: Any) -> Any:
-    """Fields that have their default are left out."""
+    """Converts dataclasses to dicts and tuples to lists, leaving out fields at their default unless marked `always`."""
     if dataclasses.is_dataclass(value):
         pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
         return {
@@ -40,7 +40,7 @@ def to_plain(value: Any) -> Any:
 
 
 def field_name(spelling: object) -> str:
-    """The field that a key stands for, however people have spelled it."""
+    """Returns the name of the field that a key stands for, ignoring case and reading `-` as `_`."""
     return str(spelling).strip().lower().replace("-", "_")
 
 
@@ -61,7 +61,7 @@ def _convert(hint: Any, data: Any, key: str) -> Any:
                 if isinstance(data, dict)
                 else [_convert(Any, item, key) for item in data]
             )
-        if data is not None and type(data) not in _NOUNS:
+        if data is not None and type(data) not in _TYPE_DESCRIPTIONS:
             raise SchemaError(f"`{key}` must be text, a number, true or false, not {data!r:.60}")
         return data
     if origin in (types.UnionType, typing.Union):
@@ -78,7 +78,7 @@ def _convert(hint: Any, data: Any, key: str) -> Any:
             for name, item in _expect(dict, data, key).items()
         }
     if dataclasses.is_dataclass(hint):
-        return _record(hint, _expect(dict, data, key), key)
+        return _convert_dataclass(hint, _expect(dict, data, key), key)
     if hint is float and type(data) is int:
         return float(data)
     return _expect(hint, data, key)
@@ -86,16 +86,18 @@ def _convert(hint: Any, data: Any, key: str) -> Any:
 
 def _expect(kind: type, data: Any, key: str) -> Any:
     if type(data) is not kind:
-        subject = f"`{key}`" if key else "the top level"
-        raise SchemaError(f"{subject} must be {_NOUNS[kind]}, not {data!r:.60}")
+        where = f"`{key}`" if key else "the top level"
+        raise SchemaError(f"{where} must be {_TYPE_DESCRIPTIONS[kind]}, not {data!r:.60}")
     return data
 
 
 _hints = functools.cache(typing.get_type_hints)
 
 
-def _record(cls: Any, data: dict[Any, Any], key: str) -> Any:
-    hints, prefix, values = _hints(cls), f"{key}." if key else "", {}
+def _convert_dataclass(cls: Any, data: dict[Any, Any], key: str) -> Any:
+    hints = _hints(cls)
+    prefix = f"{key}." if key else ""
+    values = {}
     for spelling, item in data.items():
         name = field_name(spelling)
         if name not in hints:

@@ -16,7 +16,7 @@ _ABSENT = object()
 
 
 def edited(text: str, before: dict[str, Any], after: dict[str, Any]) -> str:
-    """`before` is what the text was read as. Only what differs in `after` is written."""
+    """Returns `text`, which was read as `before`, with only the values that differ in `after` rewritten."""
     editor = _Editor(text if text.endswith("\n") else f"{text}\n")
     root = yaml.compose(editor.text, yaml.SafeLoader)
     assert root, "the text has been read as a mapping"
@@ -26,7 +26,7 @@ def edited(text: str, before: dict[str, Any], after: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class _Entry:
-    """A key with its value, or an item of a list with its dash."""
+    """The span in the text of a key with its value, or of a list item with its dash."""
 
     start: int
     end: int
@@ -107,20 +107,16 @@ class _Editor:
         gone = set(removed)
         last = next((entry for entry in reversed(entries) if entry not in gone), None)
         if added:
-            position = (
-                last.end
-                if last
-                else self.text.index("{" if isinstance(added, dict) else "[", node.start_mark.index) + 1
-            )
-            self._splices.append(
-                (position, position, ", " * bool(last) + dump_plain(added, flow=True).strip()[1:-1])
-            )
-        ends_bare = bool(entries) and not _NEXT_COMMA.match(self.text, entries[-1].end)
+            bracket = "{" if isinstance(added, dict) else "["
+            position = last.end if last else self.text.index(bracket, node.start_mark.index) + 1
+            items = dump_plain(added, flow=True).strip()[1:-1]
+            self._splices.append((position, position, f", {items}" if last else items))
+        no_trailing_comma = bool(entries) and not _NEXT_COMMA.match(self.text, entries[-1].end)
         for entry in entries:
             comma = _NEXT_COMMA.match(self.text, entry.end)
             if entry in gone:
                 self._remove(entry.start, comma.end() if comma else entry.end)
-            elif entry is last and comma and ends_bare:
+            elif entry is last and comma and no_trailing_comma:
                 self._splices.append((comma.end("gap"), comma.end(), ""))
 
     def _replace(self, node: yaml.Node, new: Any, key: yaml.Node | None) -> None:
@@ -130,15 +126,13 @@ class _Editor:
             start, text = key.end_mark.index, f": {text}"
         elif start == end:
             text = f" {text}"
-        comments = self._comments(start, end)
-        lines = "".join(
-            f"\n{' ' * self._column(key.start_mark.index if key else start)}{line}" for line in comments
-        )
+        indent = " " * self._column(key.start_mark.index if key else start)
+        comments = "".join(f"\n{indent}{line}" for line in self._comments(start, end))
         rest = self.text[end : self.text.index("\n", end)]
-        self._splices.append((start, end, text + lines + "\n" * bool(comments and rest.strip())))
+        self._splices.append((start, end, text + comments + ("\n" if comments and rest.strip() else "")))
 
     def _remove(self, start: int, end: int) -> None:
-        """Comments stay, on lines of their own."""
+        """Removes a span of the text. Any comments in it stay, on lines of their own."""
         line_start, line_end = start - self._column(start), self.text.index("\n", end)
         before, after = self.text[line_start:start], self.text[end:line_end]
         comments = "".join(f"{line}\n{' ' * len(before)}" for line in self._comments(start, end))
@@ -157,7 +151,7 @@ class _Editor:
         return found + _COMMENT.findall(self.text, position, end)
 
     def _end(self, node: yaml.Node) -> int:
-        """A block's own mark lies after the comments that follow it, so its last scalar is asked."""
+        # A block's own end mark lies after the comments that follow it, so use the end of its last scalar.
         while isinstance(node, yaml.CollectionNode) and not node.flow_style:
             node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
         start: int = node.start_mark.index

@@ -1,4 +1,4 @@
-"""BUILD and BUCK writers. Nothing here imports torch."""
+"""Reads and writes the BUILD and BUCK files of repros. Nothing here imports torch."""
 
 from torch_repro._targets.writer import next_commands, write_targets
 

@@ -1,4 +1,4 @@
-"""A compile_test() call in the user's BUILD file."""
+"""Finds and edits a compile_test() call in the user's BUILD file."""
 
 import re
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ class CompileTest:
     def find(cls, workspace: Workspace, package: Path, name: str) -> "CompileTest":
         path = build_file(package, BAZEL)
         if not path or not package.is_relative_to(workspace.root):
-            raise ReproError(f"{package} is not a package of this workspace.")
+            raise ReproError(f"{package} is not a package of this workspace: check the label of the test.")
         if name not in (call.get("name") for call in read_calls(path)):
-            raise ReproError(f"{path} declares no test named {name}.")
+            raise ReproError(f"{path} declares no test named {name}: check the label of the test.")
         return cls(workspace, path, name)
 
     @property
@@ -38,9 +38,11 @@ class CompileTest:
         return root / "bazel-testlogs" / self.package.relative_to(root) / self.name / "test.outputs"
 
     def attributes_for(self, manifest: Manifest) -> dict[str, Value]:
-        """What one of its repros needs to run as the test did, and to be listed by it."""
-        libraries = libraries_in(self._call(), self.package, self.workspace, manifest)
-        return {"visibility": [self.workspace.label(self.package, "__pkg__")], **libraries}
+        """Returns the attributes that a repro from this test needs to run as the test did, and be visible to it."""
+        return {
+            "visibility": [self.workspace.label(self.package, "__pkg__")],
+            **libraries_in(self._call(), self.package, self.workspace, manifest),
+        }
 
     def allow(self, repro: Path) -> None:
         if label := target_label(repro, self.workspace):

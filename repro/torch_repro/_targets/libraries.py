@@ -1,4 +1,4 @@
-"""Which of the workspace's targets provide the modules that a repro imports."""
+"""Finds the workspace's targets that provide the modules that a repro imports."""
 
 from pathlib import Path
 
@@ -9,15 +9,15 @@ from torch_repro._targets.workspace import Workspace, build_file
 
 
 def library_of(module: str, roots: list[Path], workspace: Workspace) -> str | None:
-    """The label of a target that lists the module's file in `srcs`."""
+    """Returns the label of a target that lists the module's file in `srcs`, or None if there is none."""
     for root in (*roots, workspace.root):
         if (source := source_of(module, root)) and source.is_relative_to(workspace.root):
-            return _owner(source, workspace)
+            return _library_listing(source, workspace)
     return None
 
 
 def libraries_in(call: Call, package: Path, workspace: Workspace, manifest: Manifest) -> dict[str, Value]:
-    """The `deps` and `runner` of a call in `package`, for a repro in another package."""
+    """Returns the `deps` and `runner` of a call in `package` as absolute labels, for a repro in another package."""
 
     def absolute(label: str) -> str:
         return (
@@ -39,7 +39,7 @@ def source_of(module: str, root: Path) -> Path | None:
     return next(filter(Path.is_file, (stem.with_name(stem.name + ".py"), stem / "__init__.py")), None)
 
 
-def _owner(source: Path, workspace: Workspace) -> str | None:
+def _library_listing(source: Path, workspace: Workspace) -> str | None:
     packages = (parent for parent in source.parents if parent.is_relative_to(workspace.root))
     path = next(filter(None, (build_file(package, workspace.build_system) for package in packages)), None)
     if not path:
@@ -52,8 +52,8 @@ def _owner(source: Path, workspace: Workspace) -> str | None:
     relative = source.relative_to(path.parent)
     for call in calls:
         name = call.get("name")
-        library = call.function.endswith(("library", "filegroup"))
+        is_library = call.function.endswith(("library", "filegroup"))
         patterns = [pattern.replace("**/", "") for pattern in call.strings("srcs")]
-        if library and isinstance(name, str) and any(p and relative.match(p) for p in patterns):
+        if is_library and isinstance(name, str) and any(relative.match(glob) for glob in patterns if glob):
             return workspace.dependency(path.parent, name)
     return None

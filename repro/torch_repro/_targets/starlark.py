@@ -1,4 +1,4 @@
-"""Reading and editing calls in a build file, whose syntax is a subset of Python's."""
+"""Reads and edits calls in a build file. Starlark's syntax is a subset of Python's, so `ast` parses it."""
 
 import ast
 import re
@@ -22,7 +22,7 @@ def quote(text: str) -> str:
 
 
 def render(value: Value) -> str:
-    """An attribute's value, laid out as buildifier would."""
+    """Formats an attribute's value as buildifier would."""
     if isinstance(value, bool):
         return str(value)
     if isinstance(value, str):
@@ -34,8 +34,8 @@ def render(value: Value) -> str:
 
 
 def _label_order(label: str) -> tuple[int, list[str]]:
-    phase = next((rank for rank, start in enumerate((":", "//", "@"), 1) if label.startswith(start)), 0)
-    return phase, re.split("[.:]", label)
+    group = next((rank for rank, start in enumerate((":", "//", "@"), 1) if label.startswith(start)), 0)
+    return group, re.split("[.:]", label)
 
 
 def _attribute_order(name: str) -> tuple[int, str]:
@@ -43,13 +43,16 @@ def _attribute_order(name: str) -> tuple[int, str]:
 
 
 def render_call(function: str, attributes: dict[str, Value]) -> str:
-    names = sorted(attributes, key=_attribute_order)
-    return f"{function}(\n" + "".join(f"{_INDENT}{n} = {render(attributes[n])},\n" for n in names) + ")\n"
+    lines = (
+        f"{_INDENT}{name} = {render(attributes[name])},\n"
+        for name in sorted(attributes, key=_attribute_order)
+    )
+    return f"{function}(\n{''.join(lines)})\n"
 
 
 @dataclass(frozen=True)
 class Call:
-    """A top-level call, with the text of the whole file. Edits leave every other byte alone."""
+    """A top-level call in a build file, with the text of the whole file. Edits leave every other byte alone."""
 
     text: str
     node: ast.Call
@@ -62,7 +65,7 @@ class Call:
         return next((keyword for keyword in self.node.keywords if keyword.arg == name), None)
 
     def get(self, name: str) -> object:
-        """None if the attribute is absent, or is neither a literal nor a constant of this file."""
+        """Returns an attribute's value, or None if it is absent or neither a literal nor a constant of this file."""
         keyword = self._keyword(name)
         try:
             return ast.literal_eval(self._resolved(keyword.value)) if keyword else None
@@ -70,9 +73,10 @@ class Call:
             return None
 
     def _resolved(self, value: ast.expr) -> ast.expr:
-        for statement in ast.parse(self.text).body if isinstance(value, ast.Name) else ():
-            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == ast.unparse(value):
-                return statement.value
+        if isinstance(value, ast.Name):
+            for statement in ast.parse(self.text).body:
+                if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == value.id:
+                    return statement.value
         return value
 
     def strings(self, name: str) -> list[str]:
@@ -96,7 +100,7 @@ class Call:
         return self._splice(end, end, f",\n{_INDENT}{entry}")
 
     def replace_items(self, name: str, ours: re.Pattern[str], items: list[str]) -> "Call":
-        """Makes `items` the strings of a list attribute that match `ours`. The rest keep their places."""
+        """Replaces the strings of a list attribute that match `ours` with `items`. The rest keep their places."""
         present = [text for text in self.strings(name) if ours.fullmatch(text)]
         if sorted(present) == sorted(items):
             return self
@@ -116,7 +120,7 @@ class Call:
             text = (
                 text[: span[0]] + quote(new[index]) + text[span[1] :]
                 if index < len(new)
-                else _without(text, *span)
+                else _without_item(text, *span)
             )
         call = self._splice(0, len(self.text), text)
         return call._appended(name, ours, new[len(stale) :]) if len(new) > len(stale) else call
@@ -156,7 +160,7 @@ class Call:
         return next(call for call in _calls(text) if call.node.lineno == self.node.lineno)
 
 
-def _without(text: str, start: int, end: int) -> str:
+def _without_item(text: str, start: int, end: int) -> str:
     """Takes an item out of a list with its comma, and with its line if nothing else is on that."""
     before, after = text[:start], re.sub(r"\A((?:\s|#.*\n)*),[ \t]*", r"\1", text[end:])
     if after.startswith("]"):

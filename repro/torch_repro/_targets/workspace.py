@@ -1,4 +1,4 @@
-"""The Bazel workspace or Buck2 project around a path."""
+"""Finds the Bazel workspace or Buck2 project that contains a path, and spells its labels."""
 
 import os
 import re
@@ -30,13 +30,13 @@ class Workspace:
         return f"//{'/'.join(Path(os.path.realpath(package)).relative_to(self.root).parts)}:{name}"
 
     def dependency(self, package: Path, name: str) -> str:
-        """The label as a build file lists it."""
+        """Returns a target's label as a build file would list it in `deps`."""
         label = self.label(package, name)
         return short_label(label) if self.build_system == BAZEL else label
 
     @property
     def command(self) -> str:
-        """What starts the build system, as typed in the current directory."""
+        """Returns the command that starts the build system, as typed in the current directory."""
         launcher = self.root / "tools" / "bazel"
         if self.build_system == BAZEL and os.access(launcher, os.X_OK):
             return os.path.join(os.path.relpath(launcher.parent), launcher.name)
@@ -44,19 +44,19 @@ class Workspace:
 
     @property
     def rules(self) -> str:
-        """The package of the commands, as this workspace spells it."""
+        """Returns the label of the package that holds torch-repro's commands, as this workspace spells it."""
         module = self.root / "MODULE.bazel"
         text = module.read_text(errors="replace") if module.is_file() else ""
         return "//repro" if re.search(r'module\(\s*name = "rules_repro"', text) else "@rules_repro//repro"
 
     def pushed_blobs(self) -> set[str]:
-        """The digests that Bazel fetches from the workspace's blob store."""
+        """Returns the digests of the blobs that Bazel fetches from the workspace's blob store."""
         index = self.root / BLOB_INDEX
         return set(index.read_text().split()) if index.is_file() else set()
 
 
 def short_label(label: str) -> str:
-    """//a:a as //a, which buildifier insists on and Buck2 does not allow."""
+    """Shortens //a:a to //a, which buildifier insists on and Buck2 does not allow."""
     package, _, name = label.partition(":")
     return package if package.endswith(f"/{name}") else label
 

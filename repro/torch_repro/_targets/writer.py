@@ -1,4 +1,4 @@
-"""The one macro call that makes a repro directory a build target."""
+"""Writes and updates the torch_repro() call that makes a repro directory a build target."""
 
 import os
 import re
@@ -34,8 +34,8 @@ def write_targets(
 ) -> None:
     """Writes the build file into `repro.path`, which is or will become `destination`.
 
-    A new file gets the `given` attributes too. Of an existing file, only the attributes that repeat the
-    manifest are changed, or with `blobs_only` just `data`.
+    A new file gets the `given` attributes too. In an existing file, only `data` and the attributes that repeat
+    the manifest are changed, or with `blobs_only` just `data`.
     """
     workspace = Workspace.around(destination, build_system)
     system = build_system or (workspace.build_system if workspace else _system_in_use(destination))
@@ -44,10 +44,12 @@ def write_targets(
     blobs = [(_STORE if digest in pushed else f"{STORAGES}/") + digest for digest in sorted(manifest.blobs)]
     existing = build_file(repro.path, system) or build_file(destination, system)
     if existing:
-        text = _updated(_macro_call(existing), {} if blobs_only else _from_manifest(manifest), blobs)
+        text = _updated_build_file(
+            _macro_call(existing), {} if blobs_only else _from_manifest(manifest), blobs
+        )
     else:
         attributes = {"name": re.sub(r"[^A-Za-z0-9_.+-]", "_", name), "data": blobs, **(given or {})}
-        text = _new(manifest, attributes, destination, workspace, system)
+        text = _new_build_file(manifest, attributes, destination, workspace, system)
     replace_text(repro.path / (existing.name if existing else BUILD_FILES[system][0]), text)
 
 
@@ -59,7 +61,7 @@ def rewrite_targets(repro: Repro, *, blobs_only: bool = False) -> None:
 
 
 def libraries_of(original: Path, destination: Path, manifest: Manifest) -> dict[str, Value]:
-    """What the target of `original` depends on, if a repro at `destination` can name it too."""
+    """Returns the `deps` and `runner` of the repro at `original`, if `destination` is in the same workspace."""
     workspace = Workspace.around(destination)
     path = build_file(original, workspace.build_system) if workspace else None
     if not workspace or not path or Workspace.around(original) != workspace:
@@ -68,13 +70,13 @@ def libraries_of(original: Path, destination: Path, manifest: Manifest) -> dict[
 
 
 def labels_named_by(directory: Path) -> list[str]:
-    """The other targets of the workspace that a repro's build file names."""
+    """Returns the labels that a repro's build files list in `deps` and `runner`."""
     calls = [_macro_call(path) for system in BUILD_FILES if (path := build_file(directory, system))]
     return [label for call in calls for name in ("deps", "runner") for label in call.strings(name)]
 
 
 def target_label(directory: Path, workspace: Workspace) -> str | None:
-    """None if the directory is outside the workspace, or has no build file."""
+    """Returns the label of a repro's target, or None if the directory is outside the workspace or has no build file."""
     path = build_file(directory, workspace.build_system)
     if not path or not directory.resolve().is_relative_to(workspace.root):
         return None
@@ -83,7 +85,7 @@ def target_label(directory: Path, workspace: Workspace) -> str | None:
 
 
 def next_commands(destination: Path) -> list[str]:
-    """What to run after a capture. Empty outside a workspace."""
+    """Returns the commands to suggest after a capture. There are none outside a workspace."""
     workspace = Workspace.around(destination, _system_in_use(destination))
     label = target_label(destination, workspace) if workspace else None
     if not workspace or not label:
@@ -102,7 +104,7 @@ def _system_in_use(directory: Path) -> str:
 
 
 def _macro_call(path: Path) -> Call:
-    """A monorepo may wrap the macro, so the call is also known by its `manifest`."""
+    # A monorepo may wrap the macro under another name, so the call is also recognized by its `manifest`.
     for call in read_calls(path):
         if call.function == _MACRO or call.get("manifest") == MANIFEST:
             return call
@@ -118,14 +120,14 @@ def _from_manifest(manifest: Manifest) -> dict[str, Value]:
     return attributes | ({"local_only": True} if manifest.local_only else {})
 
 
-def _updated(call: Call, attributes: dict[str, Value], blobs: list[str]) -> str:
+def _updated_build_file(call: Call, attributes: dict[str, Value], blobs: list[str]) -> str:
     for name, value in attributes.items():
         if call.get(name) != value:
             call = call.set(name, value)
     return call.replace_items("data", _BLOB, blobs).text
 
 
-def _new(
+def _new_build_file(
     manifest: Manifest,
     attributes: dict[str, Value],
     destination: Path,

@@ -1,11 +1,11 @@
-"""A script's `load_args` or `args`, to declarations. No tensor is made that was not saved."""
+"""Converts a script's `load_args` or `args` to input declarations. Only saved storages are ever allocated."""
 
 import ast
 import os
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -29,7 +29,7 @@ from torch_repro._case.parser import parse_case
 from torch_repro._case.printer import print_case
 from torch_repro._case.stand_ins import with_generated_data
 from torch_repro._errors import ReproError
-from torch_repro._importing.sources import MEND_OR_CAPTURE
+from torch_repro._importing.sources import FIX_OR_CAPTURE
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import STORAGES
 from torch_repro._torch.case.save import save_storage
@@ -38,10 +38,10 @@ from torch_repro._torch.compat import scripts
 SYMBOL = re.compile(r"[su]\d+")
 
 _WITHOUT_DATA = "--no-save-dir imports it with random data"
-# For a symbol that the script gives no value.
-_ANY_SIZE = 8
-# How torch prints arithmetic on sizes, and how Python does.
-_FUNCTIONS = {
+# The value of a symbol that the script leaves unset.
+_DEFAULT_SIZE = 8
+# The SymPy functions that torch prints in sizes, each with its Python equivalent.
+_SYMPY_FUNCTIONS = {
     "Max": "max({all})",
     "Min": "min({all})",
     "Abs": "abs({0})",
@@ -61,34 +61,36 @@ _FUNCTIONS = {
 }
 
 
-class _InPython(ast.NodeTransformer):
+class _SympyToPython(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if not (template := _FUNCTIONS.get(ast.unparse(node.func))):
+        if not (template := _SYMPY_FUNCTIONS.get(ast.unparse(node.func))):
             return node
         operands = [ast.unparse(operand) for operand in node.args]
         return ast.parse(template.format(*operands, all=", ".join(operands)), mode="eval").body
 
 
-class _AsText(ast.NodeTransformer):
+class _SizesToStrings(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         is_size = isinstance(node, ast.Name | ast.BinOp | ast.UnaryOp) or (
-            isinstance(node, ast.Call) and ast.unparse(node.func) in _FUNCTIONS
+            isinstance(node, ast.Call) and ast.unparse(node.func) in _SYMPY_FUNCTIONS
         )
         if is_size and any(isinstance(n, ast.Name) and SYMBOL.fullmatch(n.id) for n in ast.walk(node)):
-            return ast.copy_location(ast.Constant(ast.unparse(_InPython().visit(node))), node)
+            return ast.copy_location(ast.Constant(ast.unparse(_SympyToPython().visit(node))), node)
         return self.generic_visit(node)
 
 
 def with_sizes_as_text(function: ast.FunctionDef) -> ast.stmt:
-    """A script gives its symbols plain numbers, which would lose what is dynamic."""
-    changed: ast.stmt = _AsText().visit(function)
-    return changed
+    """Rewrites each symbolic size in `load_args` as a string.
+
+    A script binds its symbols to plain numbers, so evaluating the sizes would lose which of them are dynamic.
+    """
+    return cast(ast.stmt, _SizesToStrings().visit(function))
 
 
+@dataclass(eq=False)
 class _Argument:
-    def __init__(self, declared: Input) -> None:
-        self.declared = declared
+    declared: Input
 
     def requires_grad_(self, value: bool = True) -> "_Argument":
         assert isinstance(self.declared, Tensor)
@@ -96,11 +98,14 @@ class _Argument:
 
 
 class Reader:
-    """Takes the place of the one that torch passes to `load_args`. `places` may hold the saved storages."""
+    """Records a script's inputs, standing in for the InputReader that torch passes to `load_args`.
+
+    Saved storages are looked for in `save_dirs`.
+    """
 
     def __init__(self, blobs: Blobs) -> None:
         self.hints: dict[str, int] = {}
-        self.places: list[Path] = []
+        self.save_dirs: list[Path] = []
         self.arguments: list[Input] = []
         self.notes: list[str] = []
         self.missing: list[str] = []
@@ -109,28 +114,28 @@ class Reader:
 
     def storage(self, storage_hash: str | None, nbytes: Dim, *, device: Any = None, **_: Any) -> str:
         name = f"buf{len(self._storages)}"
-        self._storages[name] = (nbytes, self._saved(storage_hash, nbytes), str(device or "cpu"))
+        self._storages[name] = (nbytes, self._load_saved(storage_hash, nbytes), str(device or "cpu"))
         return name
 
-    def tensor(self, storage: str, shape: Any, stride: Any = None, **facts: Any) -> _Argument:
-        requires_grad = bool(facts.get("requires_grad"))
+    def tensor(self, storage: str, shape: Any, stride: Any = None, **metadata: Any) -> _Argument:
+        requires_grad = bool(metadata.get("requires_grad"))
         tensor = Tensor(
             Stored(storage),
             tuple(shape),
-            str(facts.get("dtype") or torch.float32).removeprefix("torch."),
+            str(metadata.get("dtype") or torch.float32).removeprefix("torch."),
             None if stride is None else tuple(stride),
-            facts.get("storage_offset") or 0,
+            metadata.get("storage_offset") or 0,
             self._storages[storage][2],
             requires_grad,
-            leaf=bool(facts.get("is_leaf")) or not requires_grad,
-            neg=bool(facts.get("neg")),
-            conj=bool(facts.get("conj")),
+            leaf=bool(metadata.get("is_leaf")) or not requires_grad,
+            neg=bool(metadata.get("neg")),
+            conj=bool(metadata.get("conj")),
         )
         self.arguments.append(tensor)
         return _Argument(tensor)
 
     def symint(self, val: Dim | None, *, expr: str | None = None) -> None:
-        size = ast.unparse(_InPython().visit(ast.parse(expr, mode="eval"))) if expr else val
+        size = ast.unparse(_SympyToPython().visit(ast.parse(expr, mode="eval"))) if expr else val
         if isinstance(size, str) and SYMBOL.fullmatch(size) and isinstance(val, int):
             self.hints[size] = val
         self.arguments.append(Size(size) if isinstance(size, str) and symbols_in(size) else Constant(val))
@@ -139,7 +144,7 @@ class Reader:
         self.arguments.append(Constant(None))
 
     def unsupported(self, name: str) -> None:
-        self.notes.append(f"torch could not write the argument {name}, so it is None.")
+        self.notes.append(f"torch could not write the argument {name}, so None is passed instead.")
         self.const(name)
 
     opaque = unsupported
@@ -151,69 +156,74 @@ class Reader:
         name = self.storage(None, extent(size, stride, 0) * (dtype or torch.float32).itemsize, device=device)
         return self.tensor(name, size, stride, dtype=dtype, is_leaf=True)
 
-    def take(self, args: Any) -> None:
-        """The `args` of a script from before `load_args`."""
+    def record_args(self, args: Any) -> None:
+        """Records the `args` list of a script that was written before torch had `load_args`."""
         if not all(isinstance(arg, _Argument | int | float | None) for arg in args):
-            raise ReproError(f"its `args` are not made by rand_strided: {MEND_OR_CAPTURE}")
+            raise ReproError(f"its `args` are not made by rand_strided: {FIX_OR_CAPTURE}")
         self.arguments = [arg.declared if isinstance(arg, _Argument) else Constant(arg) for arg in args]
 
     def declare(self, case: Case) -> Case:
-        """Gives the graph's parameters these arguments."""
+        """Returns the case with the recorded arguments declared as the inputs of its graph."""
         symbols = self._symbols()
         sizes = {name: symbol.value for name, symbol in symbols.items()}
-        own = {*symbols, *self._storages}
-        namer = Namer([*own, *case.inputs, *(node.name for node in case.graph.nodes)])
-        case = renamed(case, {name: namer(name) for name in sorted(own)})
+        reserved = {*symbols, *self._storages}
+        namer = Namer([*reserved, *case.inputs, *(node.name for node in case.graph.nodes)])
+        case = renamed(case, {name: namer(name) for name in sorted(reserved)})
         storages = {
             name: saved or Storage((), int(evaluate(nbytes, sizes)))
             for name, (nbytes, saved, _) in self._storages.items()
         }
         given = dict(zip(case.graph.params, self.arguments, strict=True))
-        held = {name: item for name, item in case.inputs.items() if name not in given}
+        attributes = {name: item for name, item in case.inputs.items() if name not in given}
         self.missing = [name for name, (_, saved, _) in self._storages.items() if not saved]
         if self.missing:
-            counts = f"{len(self.missing)} of the {len(storages)} storages of its inputs"
-            self.notes.append(f"No saved data was found for {counts}, so those are random data.")
-        case = replace(case, inputs={**symbols, **held, **storages, **given})
+            self.notes.append(
+                f"No saved data was found for {len(self.missing)} of the {len(storages)} storages of its inputs, "
+                "so those are random data."
+            )
+        case = replace(case, inputs={**symbols, **attributes, **storages, **given})
         try:
-            # The parser knows what an input may be.
+            # Parsing the printed case validates the inputs.
             parse_case(print_case(case), "")
         except ReproError as error:
             problem = re.sub(r"^:\d+: (make\.\w+: )?|\.$", "", str(error))
             raise ReproError(
-                problem if "--limit-scale" in problem else f"{problem}: {MEND_OR_CAPTURE}"
+                problem if "--limit-scale" in problem else f"{problem}: {FIX_OR_CAPTURE}"
             ) from None
         return with_generated_data(case, self.missing)
 
     def _symbols(self) -> dict[str, Symbol]:
-        """Older scripts name symbols and never set them. Each one's value comes as a number just before it."""
-        hints, waiting, named = dict(self.hints), [], []
+        """Returns the symbols that the arguments use, with their values, and makes each storage's size a number.
+
+        Older scripts name symbols and never set them. Each value then comes as an int argument before the symbol's use.
+        """
+        hints, unclaimed_ints, named = dict(self.hints), [], []
         for position, item in enumerate(self.arguments):
             if isinstance(item, Constant) and type(item.value) is int:
-                waiting.append((position, item.value))
-            dims = (
-                item.dims if isinstance(item, Tensor) else [item.expression] if isinstance(item, Size) else []
-            )
+                unclaimed_ints.append((position, item.value))
+            if not isinstance(item, Tensor | Size):
+                continue
+            dims = item.dims if isinstance(item, Tensor) else [item.expression]
             named += symbols_in(*dims)
             for name in (name for name in symbols_in(*dims) if name not in hints):
-                if waiting and name[0] == "s":
-                    place, hints[name] = waiting.pop(0)
-                    self.arguments[place] = Size(name)
+                if unclaimed_ints and name[0] == "s":
+                    int_position, hints[name] = unclaimed_ints.pop(0)
+                    self.arguments[int_position] = Size(name)
                 else:
-                    hints[name] = _ANY_SIZE
-                    self.notes.append(f"The script gives {name} no value, so it is {_ANY_SIZE}.")
+                    hints[name] = _DEFAULT_SIZE
+                    self.notes.append(f"The script gives {name} no value, so {_DEFAULT_SIZE} is used.")
         for name, (nbytes, saved, device) in self._storages.items():
             # A storage's size may have a symbol of its own, which the graph knows nothing of.
-            known = {symbol: hints.get(symbol, _ANY_SIZE) for symbol in symbols_in(nbytes)}
+            known = {symbol: hints.get(symbol, _DEFAULT_SIZE) for symbol in symbols_in(nbytes)}
             self._storages[name] = (evaluate(nbytes, known), saved, device)
-        return {name: Symbol(hints[name], unbacked=name[0] == "u" or None) for name in named}
+        return {name: Symbol(hints[name], unbacked=True if name[0] == "u" else None) for name in named}
 
-    def _saved(self, digest: str | None, nbytes: Dim) -> Storage | None:
+    def _load_saved(self, digest: str | None, nbytes: Dim) -> Storage | None:
         if digest is None:
             return None
         if not re.fullmatch(r"[0-9a-f]{1,128}", digest):
             raise ReproError(f"{digest!r:.80} is not a digest, so it names no storage: {_WITHOUT_DATA}")
-        files = (folder / digest for place in self.places for folder in (place / STORAGES, place))
+        files = (folder / digest for root in self.save_dirs for folder in (root / STORAGES, root))
         if not (file := next((file for file in files if os.path.isfile(file)), None)):
             return None
         try:

@@ -1,4 +1,4 @@
-"""A script's `class Repro` to an FX graph. Tracing would fold away whatever depends on no input."""
+"""Converts a script's `class Repro` to an FX graph by parsing it. Tracing would fold away what depends on no input."""
 
 import ast
 import builtins
@@ -11,7 +11,7 @@ import torch
 
 from torch_repro._case.case import Case
 from torch_repro._case.parse_graph import FunctionParser, Refused
-from torch_repro._importing.sources import MEND_OR_CAPTURE
+from torch_repro._importing.sources import FIX_OR_CAPTURE
 from torch_repro._store.blobs import Blobs
 from torch_repro._torch.case.load import Loaded
 from torch_repro._torch.compat import scripts
@@ -22,55 +22,60 @@ _NUMBERS = {"inf": math.inf, "nan": math.nan}
 
 
 def module_of(setup: Setup, lines: list[str], device: str | None) -> tuple[torch.fx.GraphModule, bool]:
-    """Also says whether its constants are made up. `device` is where they all go."""
-    definition = setup.held["Repro"]
+    """Builds the GraphModule of a script's `class Repro`, and says whether its weights or constants are random.
+
+    If `device` is given, they are all moved to it.
+    """
+    definition = setup.graph_definitions["Repro"]
     assert isinstance(definition, ast.ClassDef)
     methods = {item.name: item for item in definition.body if isinstance(item, ast.FunctionDef)}
     if "forward" not in methods:
         raise Refused(
             definition.lineno, "`Repro` has no `forward`: get the whole script, as this one is cut short"
         )
-    root, forward = torch.nn.Module(), methods["forward"]
+    root = torch.nn.Module()
     statements = methods["__init__"].body if "__init__" in methods else []
-    texts = [ast.unparse(statement) for statement in statements]
     torch.manual_seed(0)
-    for statement, text in zip(statements, texts, strict=True):
-        if not text.startswith("super("):
+    for statement in statements:
+        if not (text := ast.unparse(statement)).startswith("super("):
             try:
                 setup.run(statement, self=root)
             except Exception as error:
-                problem = f"`{text:.60}` fails with {error!r:.100}"
-                raise Refused(statement.lineno, f"{problem}: {MEND_OR_CAPTURE}") from None
+                raise Refused(
+                    statement.lineno, f"`{text:.60}` fails with {error!r:.100}: {FIX_OR_CAPTURE}"
+                ) from None
     if device:
         root.to(device)
     scripts.make_traceable(root)
+    forward = methods["forward"]
     forward.name, forward.args.args = "graph", forward.args.args[1:]
-    plain = _Plain(root, setup.namespace, forward)
+    rewritten = _ForwardRewriter(root, setup.namespace, forward)
     known = {*dir(builtins), *setup.namespace}
     try:
-        function = FunctionParser(known, set(plain.attributes), lines).parse(plain.function)
+        function = FunctionParser(known, set(rewritten.attributes), lines).parse(rewritten.function)
     except Refused as error:
         undefined = str(error).endswith("is not defined")
-        advice = "import it at the top of the script" if undefined else MEND_OR_CAPTURE
+        advice = "import it at the top of the script" if undefined else FIX_OR_CAPTURE
         if undefined and setup.failed_imports:
             advice = f"install what `{setup.failed_imports[-1]}` needs, or {advice}"
         raise Refused(error.line, f"{error}: {advice}") from None
     function = with_current_operators(function, lines, setup.failed_imports)
-    module = Loaded(Case(function, {}), Blobs(()), setup.namespace).module(plain.attributes)
+    module = Loaded(Case(function, {}), Blobs(()), setup.namespace).module(rewritten.attributes)
     for node in list(module.graph.nodes):
         node.meta.clear()
         callee = node.args[0] if node.op == "call_function" and node.target.__name__ == "call" else None
         if isinstance(callee, torch.fx.Node) and callee.op == "get_attr":
             node.op, node.target, node.args = "call_module", callee.target, node.args[1:]
-            module.graph.erase_node(callee) if not callee.users else None
-    made_up = any(True for _ in root.parameters()) or any(
-        re.search(r"torch\.rand(n|int)\(", t) for t in texts
+            if not callee.users:
+                module.graph.erase_node(callee)
+    has_random_data = bool(list(root.parameters())) or any(
+        re.search(r"torch\.rand(n|int)\(", ast.unparse(statement)) for statement in statements
     )
-    return module, made_up
+    return module, has_random_data
 
 
-class _Plain(ast.NodeTransformer):
-    """From FX's way of printing a graph to the straight-line code that the parser reads."""
+class _ForwardRewriter(ast.NodeTransformer):
+    """Rewrites the code that FX prints for a graph into the straight-line code that the parser reads."""
 
     def __init__(self, root: torch.nn.Module, namespace: dict[str, Any], forward: ast.FunctionDef) -> None:
         self.attributes: dict[str, Any] = {}
@@ -80,8 +85,9 @@ class _Plain(ast.NodeTransformer):
         self.function: ast.FunctionDef = self.visit(forward)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
-        frees = isinstance(node.value, ast.Constant) and node.value.value is None and len(node.targets) > 1
-        return None if frees else self.generic_visit(node)
+        # FX frees values with `x = y = None`.
+        is_free = isinstance(node.value, ast.Constant) and node.value.value is None and len(node.targets) > 1
+        return None if is_free else self.generic_visit(node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         path = ast.unparse(node)
@@ -90,7 +96,7 @@ class _Plain(ast.NodeTransformer):
         value: Any = self._root
         for part in path.split(".")[1:]:
             if (value := getattr(value, part, None)) is None:
-                raise Refused(node.lineno, f"the script does not hold `{path}`: {MEND_OR_CAPTURE}")
+                raise Refused(node.lineno, f"the script does not hold `{path}`: {FIX_OR_CAPTURE}")
         self.attributes[name := path.replace(".", "_")] = value
         return ast.copy_location(ast.Name(name, ast.Load()), node)
 

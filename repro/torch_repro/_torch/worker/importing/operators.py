@@ -16,12 +16,15 @@ _LARGEST_WINDOW = 128
 
 
 def with_current_operators(function: Function, lines: list[str], failed_imports: list[str]) -> Function:
-    """Raises Refused, with the script's line, for an operator that this torch has under no name."""
+    """Replaces each operator that this torch no longer has by its current equivalent.
+
+    Raises Refused, with the script's line, for an operator that has none.
+    """
     nodes = []
     for node in function.nodes:
         current = node
         if node.target.startswith(_PREFIX) and not scripts.has_operator(node.target):
-            current = _successor(node, function)
+            current = _current_equivalent(node, function)
             if not scripts.has_operator(current.target):
                 line = next((n for n, text in enumerate(lines, 1) if f"{node.target}(" in text), 1)
                 raise Refused(line, _why_missing(node.target, failed_imports))
@@ -29,7 +32,7 @@ def with_current_operators(function: Function, lines: list[str], failed_imports:
     return replace(function, nodes=tuple(nodes))
 
 
-def _successor(node: Node, function: Function) -> Node:
+def _current_equivalent(node: Node, function: Function) -> Node:
     for pattern, rewrite in _RENAMED.items():
         if re.fullmatch(rf"{pattern}(\.default)?", node.target.removeprefix(_PREFIX)):
             return rewrite(node, function)
@@ -58,7 +61,7 @@ def _call(node: Node, operator: str, *args: object, **kwargs: object) -> Node:
 
 
 def _offsets_to_indices(node: Node, function: Function) -> Node:
-    """The old operator was told only the widths of the window and of the input."""
+    # The old operator took only the widths of the window and of the input.
     offsets, kernel_width, input_width, stride, padding, *dilation = node.args
     producer = next((picked_from(other) for other in function.nodes if Var(other.name) == offsets), None)
     kernels = [other.args[1] for other in function.nodes if other.name == producer and "pool" in other.op]
@@ -74,7 +77,7 @@ def _offsets_to_indices(node: Node, function: Function) -> Node:
 
 
 def _upsample_backward(node: Node, function: Function) -> Node:
-    """The `vec` overloads took either the output's size or a list of scales."""
+    # The `vec` overloads took either the output's size or a list of scales.
     gradient, output_size, input_size, *align_corners, scales = node.args
     if output_size is None:
         if not all(isinstance(size, int) for size in input_size[2:]):

@@ -1,4 +1,4 @@
-"""One of torch's scripts or exported programs to a case. This runs the script, so a worker does it."""
+"""Reads a case from one of torch's scripts or exported programs. This runs the script, so a worker does it."""
 
 import ast
 import os
@@ -16,7 +16,7 @@ from torch_repro._case.parse_graph import Refused
 from torch_repro._errors import CannotJudge, ReproError, system_error
 from torch_repro._failures import messages
 from torch_repro._importing.devices import accelerators_in
-from torch_repro._importing.sources import MEND_OR_CAPTURE, Script
+from torch_repro._importing.sources import FIX_OR_CAPTURE, Script
 from torch_repro._importing.tasks import Reading, Request
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import RECORDED_VARIABLES
@@ -30,7 +30,7 @@ from torch_repro._torch.worker.importing.statements import Setup
 
 def read(script: Script, request: Request, blobs: Blobs) -> Reading:
     try:
-        return _Import(script, request, blobs).read()
+        return _ScriptReader(script, request, blobs).read()
     except Refused as error:
         raise ReproError(f"{script.path}:{error.line}: {error}.") from None
     except CannotJudge:
@@ -41,7 +41,7 @@ def read(script: Script, request: Request, blobs: Blobs) -> Reading:
         if isinstance(error, OSError) and error.errno:
             raise system_error(error, blobs.directories[0].parent) from None
         reason = messages.first_line(f"{type(error).__name__}: {error}").rstrip(".")
-        advice = MEND_OR_CAPTURE if script.text else "import it with the torch and devices that exported it"
+        advice = FIX_OR_CAPTURE if script.text else "import it with the torch and devices that exported it"
         raise ReproError(f"{script.name} cannot be imported ({reason}): {advice}.") from None
 
 
@@ -50,24 +50,25 @@ def _lazy_libraries(case: Case) -> list[str]:
     return [module for library, module in scripts.LAZY_LIBRARIES.items() if library in libraries]
 
 
-class _Import:
+class _ScriptReader:
     def __init__(self, script: Script, request: Request, blobs: Blobs) -> None:
         self._script, self._request, self._blobs = script, request, blobs
         self._reader = Reader(blobs)
         self._setup = Setup(script, self._reader, request.device)
         self._notes: list[str] = []
-        self._random = False
-        self._call = self._setup.call("run_repro")
-        self._driving = "\n".join(map(ast.unparse, self._setup.drivers))
+        self._has_random_data = False
+        self._run_repro_call = self._setup.call("run_repro")
 
     def read(self) -> Reading:
         setup, request = self._setup, self._request
         self._check_devices()
         wanted = scripts.settings_under(setup.variables) | setup.settings
         with settings.settings(scripts.portable(wanted, "")):
-            recording, case = self._graph() if "Repro" in setup.held else self._exported()
+            recording, case = (
+                self._read_graph() if "Repro" in setup.graph_definitions else self._read_exported()
+            )
         if groups := setup.call("setup_fake_process_groups"):
-            sizes = {name: facts["size"] for name, facts in setup.evaluate(groups.args[0]).items()}
+            sizes = {name: group["size"] for name, group in setup.evaluate(groups.args[0]).items()}
             case = case.with_state(process_groups=sizes)
         env = {name: value for name, value in setup.variables.items() if name in RECORDED_VARIABLES}
         # What the script does not say is left open, and not taken from this worker.
@@ -78,51 +79,55 @@ class _Import:
             on_device(case, request.device) if request.device else case,
             (*self._script.notes, *setup.notes, *self._reader.notes, *self._notes, *references.notes),
             references.code.user_modules,
-            self._random or bool(self._reader.missing),
+            self._has_random_data or bool(self._reader.missing),
             self._keyword("accuracy") == "strict_accuracy",
             self._keyword("check_str") or "",
             self._tracing_mode(),
         )
 
     def _check_devices(self) -> None:
-        """This comes after the script's imports, as one of them may bring its device."""
+        # This must run after the script's imports, as one of them may register its device.
         device = self._request.device
-        for kind in [device.partition(":")[0]] if device else sorted(accelerators_in(self._script.text)):
-            if not scripts.has_device(kind):
-                needed = "a GPU" if kind == "cuda" else f"the device `{kind}`"
+        device_types = [device.partition(":")[0]] if device else sorted(accelerators_in(self._script.text))
+        for device_type in device_types:
+            if not scripts.has_device(device_type):
+                needed = "a GPU" if device_type == "cuda" else f"the device `{device_type}`"
                 raise CannotJudge(
-                    f"{self._script.name} needs {needed}, and torch finds none here; --device cpu moves it."
+                    f"{self._script.name} needs {needed}, and torch finds none here; "
+                    "pass --device cpu to move it to the CPU."
                 )
 
     def _tracing_mode(self) -> str:
-        """Scripts from before `run_repro` give it to `make_fx`."""
-        call = self._call or self._setup.call("make_fx")
-        given = [word.value for word in call.keywords if word.arg == "tracing_mode"] if call else []
+        # Scripts from before `run_repro` pass the mode to `make_fx`.
+        call = self._run_repro_call or self._setup.call("make_fx")
+        given = [keyword.value for keyword in call.keywords if keyword.arg == "tracing_mode"] if call else []
         return str(self._setup.evaluate(given[0]) or "") if given else ""
 
     def _keyword(self, name: str, default: Any = None) -> Any:
-        given = (word.value for word in self._call.keywords if word.arg == name) if self._call else iter(())
-        return default if (tree := next(given, None)) is None else self._setup.evaluate(tree)
+        keywords = self._run_repro_call.keywords if self._run_repro_call else []
+        return next(
+            (self._setup.evaluate(keyword.value) for keyword in keywords if keyword.arg == name), default
+        )
 
-    def _places(self, recorded: str | None) -> list[Path]:
-        return [*filter(None, [self._request.save_dir]), *self._script.places(recorded)]
+    def _save_dirs(self, recorded: str | None) -> list[Path]:
+        return [*filter(None, [self._request.save_dir]), *self._script.candidate_paths(recorded)]
 
-    def _graph(self) -> tuple[Recording, Case]:
+    def _read_graph(self) -> tuple[Recording, Case]:
         namespace, reader = self._setup.namespace, self._reader
-        reader.places = [] if self._request.no_save_dir else self._places(self._keyword("save_dir"))
+        reader.save_dirs = [] if self._request.no_save_dir else self._save_dirs(self._keyword("save_dir"))
         if "load_args" in namespace:
             namespace["load_args"](reader)
         elif "args" in namespace:
-            reader.take(namespace["args"])
+            reader.record_args(namespace["args"])
         else:
             raise ReproError(
                 "it has neither `load_args` nor `args`: get the whole script, as this one is cut short"
             )
         devices = sorted({getattr(item, "device", "cpu") for item in reader.arguments} - {"cpu"})
         # A script from before `load_args` moves its whole module.
-        whole = devices[0] if devices and "load_args" not in namespace else None
-        module, self._random = module_of(self._setup, self._script.text.split("\n"), whole)
-        if self._random:
+        module_device = devices[0] if devices and "load_args" not in namespace else None
+        module, self._has_random_data = module_of(self._setup, self._script.text.split("\n"), module_device)
+        if self._has_random_data:
             self._notes.append(
                 "torch does not save a graph's weights and constants, so those are random data."
             )
@@ -130,30 +135,34 @@ class _Import:
         if len(names) != len(reader.arguments):
             raise ReproError(
                 f"`forward` takes {len(names)} arguments, and the script makes {len(reader.arguments)}: "
-                f"{MEND_OR_CAPTURE}"
+                f"{FIX_OR_CAPTURE}"
             )
-        blanks = [None] * len(names)
+        no_values = [None] * len(names)
         if backend := self._backend():
             device = devices[0].partition(":")[0] if devices else "cpu"
             differentiable = any(getattr(item, "requires_grad", False) for item in reader.arguments)
             backward = differentiable or any(weight.requires_grad for weight in module.parameters())
             with torch.enable_grad(), torch.autocast(device, enabled=self._autocast()):
-                recording = Recording(module, blanks, "dynamo", Backend(backend), backward=backward)
+                recording = Recording(module, no_values, "dynamo", Backend(backend), backward=backward)
         elif operators := self._outdated_operators(module):
             self._notes.append(
-                f"Here torch decomposes {operators[0]} before Inductor lowers a graph, "
+                f"This version of torch decomposes {operators[0]} before Inductor lowers a graph, "
                 "so the graph is compiled from the dynamo stage."
             )
             with torch.no_grad():
-                recording = Recording(module, blanks, "dynamo", Backend("inductor"))
+                recording = Recording(module, no_values, "dynamo", Backend("inductor"))
         else:
             aten = scripts.aten_keywords(self._script.path.parent.name, names)
             with torch.no_grad():
-                recording = Recording(module, blanks, "aot", Backend("inductor"), aten=aten)
-        return recording, reader.declare(recording.case(blanks, self._blobs))
+                recording = Recording(module, no_values, "aot", Backend("inductor"), aten=aten)
+        return recording, reader.declare(recording.case(no_values, self._blobs))
 
     def _outdated_operators(self, module: torch.fx.GraphModule) -> list[str]:
-        """Inductor's refusal of these is a bug only if this torch left them in a graph for this device."""
+        """Returns the graph's operators that this torch would have decomposed before Inductor lowers it.
+
+        Inductor's refusal of those is a bug only if this version of torch wrote the graph for this device, and then
+        none are returned.
+        """
         text, device = self._script.text, self._request.device
         written_by = re.search(r"^# torch version: (\d+\.\d+\.)", text, re.MULTILINE)
         moved = device and (accelerators_in(text) or {"cpu"}) != {device.partition(":")[0]}
@@ -162,42 +171,45 @@ class _Import:
         return scripts.undecomposed_operators(module)
 
     def _backend(self) -> Any:
-        """None for an ATen graph, which goes straight to Inductor."""
-        if self._call and "after_dynamo" in self._script.text:
-            named = self._keyword("backend", "inductor")
-        elif not self._call and (call := self._setup.call("optimize")):
+        """Returns the torch.compile backend of a Dynamo graph, or None for an ATen graph, which goes to Inductor."""
+        if self._run_repro_call and "after_dynamo" in self._script.text:
+            name = self._keyword("backend", "inductor")
+        elif not self._run_repro_call and (call := self._setup.call("optimize")):
             # A launcher of 2022 passes the minifier as the backend, and the real one to the minifier.
-            words = (part for part in ast.walk(self._setup.tree) if isinstance(part, ast.keyword))
-            given = [*(word.value for word in words if word.arg == "compiler_name"), *call.args]
-            named = next((part.value for part in given if isinstance(part, ast.Constant)), None)
+            keywords = (part for part in ast.walk(self._setup.tree) if isinstance(part, ast.keyword))
+            given = [*(keyword.value for keyword in keywords if keyword.arg == "compiler_name"), *call.args]
+            name = next((part.value for part in given if isinstance(part, ast.Constant)), None)
         else:
             return None
-        named = self._request.backend or named
-        if not (backend := scripts.backend_named(named) if isinstance(named, str) else named):
-            problem = f"this torch has no backend `{named}`" if named else "it does not name its backend"
+        name = self._request.backend or name
+        if not (backend := scripts.backend_named(name) if isinstance(name, str) else name):
+            problem = f"this torch has no backend `{name}`" if name else "it does not name its backend"
             raise ReproError(f"{problem}, so choose one with --backend")
         return backend
 
     def _autocast(self) -> bool:
-        return bool(self._keyword("autocast", "autocast(enabled=True)" in self._driving))
+        in_text = any("autocast(enabled=True)" in ast.unparse(use) for use in self._setup.graph_uses)
+        return bool(self._keyword("autocast", in_text))
 
-    def _exported(self) -> tuple[Recording, Case]:
+    def _read_exported(self) -> tuple[Recording, Case]:
         path = self._script.path
-        if statement := self._setup.held.get("exported_program"):
+        if statement := self._setup.graph_definitions.get("exported_program"):
             texts = (n.value for n in ast.walk(statement) if isinstance(n, ast.Constant))
             recorded = str(next(texts, "exported_program.pt2")).replace("\\", "/")
             folder, name = os.path.split(recorded)
-            files = [place / name for place in self._places(folder)]
+            files = [place / name for place in self._save_dirs(folder)]
             if not (found := next(filter(os.path.isfile, files), None)):
-                raise ReproError(f"its graph is in {name}, which must be put beside it or into --save-dir")
+                raise ReproError(
+                    f"its graph is in {name}, which was not found: put it beside the script or in --save-dir"
+                )
             path = found
         if not zipfile.is_zipfile(path):
             raise ReproError(
                 f"{path.name} is cut short, or was not written by torch.export.save: export it again"
             )
-        module, examples, self._random = scripts.load_exported(path)
-        if self._random:
-            self._notes.append("It was saved without example inputs, so those are random data.")
+        module, examples, self._has_random_data = scripts.load_exported(path)
+        if self._has_random_data:
+            self._notes.append("The exported program has no example inputs, so its inputs are random data.")
         options = scripts.portable(self._keyword("config_patches") or {}, "inductor.")
         with torch.no_grad():
             recording = Recording(module, examples, "aoti", Backend("inductor", options=options))
