@@ -1,6 +1,8 @@
-"""A graph with its inputs and state."""
+"""The `Case` class, and how the operations of its graph are counted."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -49,9 +51,10 @@ _TUPLE_PREFIXES = ("torch.ops.", "torch._foreach_", "torch.native_", "torch._nat
 
 @dataclass(frozen=True)
 class Case:
-    """`inputs` declares the graph's parameters, the attributes that it reads, and what those are made from.
+    """A graph with its inputs, and the state that it is compiled and run under.
 
-    `imports` and `prelude` (top-level statements) bring in the user's code. `guards` constrain the symbols.
+    `inputs` declares the graph's parameters, the attributes that it reads, and what those are made from. `imports`
+    and `prelude` (top-level statements) bring in the user's code. `guards` constrain the symbols.
     """
 
     graph: Function
@@ -68,8 +71,12 @@ class Case:
         return [*self.subgraphs.values(), self.graph]
 
     @property
+    def all_nodes(self) -> list[Node]:
+        return [node for function in self.functions for node in function.nodes]
+
+    @property
     def attributes(self) -> list[str]:
-        """Inputs that the graph holds, where parameters are passed to it."""
+        """The inputs that the graph reads as globals, like FX's `get_attr` nodes, rather than as parameters."""
         free = {name for function in self.functions for name in function.free}
         return [name for name in self.inputs if name in free]
 
@@ -79,7 +86,7 @@ class Case:
 
     @property
     def given(self) -> dict[str, Tensor]:
-        """The tensors that the graph is passed or holds, without those that they are made from."""
+        """The tensors that the graph reads as parameters or attributes, without those that they are made from."""
         names = {*self.graph.params, *self.attributes}
         return {name: tensor for name, tensor in self.tensors.items() if name in names}
 
@@ -89,7 +96,7 @@ class Case:
 
     @property
     def device(self) -> str:
-        """Its accelerator, or `cpu` if it uses none."""
+        """The accelerator that the case's tensors are on, or `cpu` if there is none."""
         return next((tensor.device for tensor in self.tensors.values() if tensor.device != "cpu"), "cpu")
 
     @property
@@ -125,15 +132,19 @@ class Case:
             return replace(self, graph=function)
         return replace(self, subgraphs={**self.subgraphs, function.name: function})
 
+    def map_nodes(self, change: Callable[[Node], Node]) -> "Case":
+        functions = (replace(body, nodes=tuple(map(change, body.nodes))) for body in self.functions)
+        return functools.reduce(Case.with_function, functions, self)
+
 
 def operations(function: Function) -> list[Node]:
-    """Its nodes, less those that only pick from a tuple."""
+    """Returns the function's nodes, except those that only pick an item from a tuple."""
     tuples = {node.name for node in function.nodes if _gives_tuple(node)}
     return [node for node in function.nodes if picked_from(node) not in tuples]
 
 
 def picked_from(node: Node) -> str | None:
-    """The name that a node indexes with a plain number, if that is all it does."""
+    """Returns `x` if the node is a pick, which is `x[n]` with a constant integer `n`. Otherwise returns None."""
     if node.target == GETITEM and isinstance(node.args[0], Var) and type(node.args[1]) is int:
         return node.args[0].name
     return None

@@ -1,4 +1,4 @@
-"""The parts of a graph that a wrong result may come from, and when two of them are the same place."""
+"""Finds the parts of a graph that a wrong result may come from, and describes such a part as a `Cause`."""
 
 import itertools
 import re
@@ -16,24 +16,29 @@ LONGEST_STRETCH = 48
 
 
 def stretches(case: Case, *, by_module: bool = True) -> list[list[str]]:
-    """Runs of nodes from one file and module. A compiler's pattern seldom spans two."""
+    """Splits the graph into stretches: runs of consecutive nodes from one file and module.
+
+    A compiler's pattern seldom spans two of them.
+    """
     runs = itertools.groupby(
-        case.graph.nodes, lambda n: (n.source.rpartition(":")[0], by_module and n.module)
+        case.graph.nodes, lambda node: (node.source.rpartition(":")[0], node.module if by_module else "")
     )
     named = ([node.name for node in run] for _, run in runs)
     return [names[n : n + LONGEST_STRETCH] for names in named for n in range(0, len(names), LONGEST_STRETCH)]
 
 
 def connected(case: Case, wrong: Iterable[str], *, written: set[str] | None = None) -> list[list[Node]]:
-    """The connected parts of the graph that hold a wrong name, in order.
+    """Returns the connected components of the graph that contain one of the `wrong` names, in graph order.
 
-    An input joins its readers if it is wrong or in `written`. None means that any input may be written.
+    An input connects its readers if it is wrong or in `written`. None means that any input may be written.
     """
-    wrong = {_root(case, name) for name in wrong}
-    joining = {_root(case, name) for name in (case.tensors if written is None else written)} | wrong
+    wrong = {_underlying_input(case, name) for name in wrong}
+    joining = {
+        _underlying_input(case, name) for name in (case.tensors if written is None else written)
+    } | wrong
     neighbours = defaultdict(set)
     for node in case.graph.nodes:
-        for operand in (_root(case, name) for name in node.operands):
+        for operand in (_underlying_input(case, name) for name in node.operands):
             if operand in joining or operand not in case.inputs:
                 neighbours[node.name].add(operand)
                 neighbours[operand].add(node.name)
@@ -51,7 +56,7 @@ def connected(case: Case, wrong: Iterable[str], *, written: set[str] | None = No
 
 
 def holding(case: Case, wrong: Iterable[str]) -> list[list[Node]]:
-    """Like `connected`, with the operations inside regions in the place of the regions."""
+    """Returns the connected components that contain one of the `wrong` names, with all regions inlined first."""
     inlined = Inlined.of(case).case
     results = zip(case.graph.result, inlined.graph.result, strict=True)
     inner = {
@@ -78,8 +83,8 @@ def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, texts)))
 
 
-def _root(case: Case, name: str) -> str:
+def _underlying_input(case: Case, name: str) -> str:
     match case.inputs.get(name):
         case Tensor(data=Stored(inner) | ViewOf(inner)):
-            return _root(case, inner)
+            return _underlying_input(case, inner)
     return name

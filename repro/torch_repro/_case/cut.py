@@ -12,11 +12,13 @@ from torch_repro._case.trace import Held, Plain, Trace, Value, Wrapped
 
 
 def followers(graph: Function, trace: Trace) -> dict[str, str]:
-    """Nodes that come and go with another: those that pick from its tuple, or leave the region that it entered."""
-    nodes = {node.name for node in graph.nodes}
+    """Maps each node that is kept or removed only with another node (its leader) to that node.
+
+    A follower picks from its leader's tuple, or leaves the mode, such as autocast, that its leader entered.
+    """
     leaders: dict[str, str] = {}
     for node in graph.nodes:
-        if len(operands := node.operands) == 1 and (leader := operands[0]) in nodes:
+        if len(operands := node.operands) == 1 and (leader := operands[0]) in graph.node_names:
             picks = picked_from(node) and isinstance(trace.values[leader], tuple)
             if picks or (trace.is_opaque(leader) and trace.values[node.name] == Plain(None)):
                 leaders[node.name] = leaders.get(leader, leader)
@@ -24,25 +26,27 @@ def followers(graph: Function, trace: Trace) -> dict[str, str]:
 
 
 def mode_changes(graph: Function, trace: Trace) -> set[str]:
-    """Calls that change how the others run, such as entering autocast or vmap."""
+    """Returns the calls that change how the others run, such as entering autocast or vmap."""
     return {node.name for node in graph.nodes if not node.operands and not trace.has_tensor(node.name)}
 
 
 def cut(case: Case, trace: Trace, keep: Iterable[str]) -> Case:
-    """The graph of these nodes alone. What the others read of them becomes an output."""
+    """Returns a case with only these nodes. Those of their results that removed nodes read become outputs."""
     return separate(case, trace, [keep])
 
 
 def separate(case: Case, trace: Trace, groups: Sequence[Iterable[str]]) -> Case:
-    """Like `cut`, for several groups side by side: none reads what another computes, so no error is inherited."""
-    graph, leaders = case.graph, followers(case.graph, trace)
-    group_of = _closed(graph, trace, {name: n for n, group in enumerate(groups) for name in group}, leaders)
+    """Cuts out several groups of nodes side by side. None reads what another computes, so no error is inherited."""
+    graph = case.graph
+    leaders = followers(graph, trace)
+    group_of = _completed_groups(
+        graph, trace, {name: n for n, group in enumerate(groups) for name in group}, leaders
+    )
     written = {memory for name in group_of for memory in trace.writes.get(name, ())}
     feeder = _Feeder(case, trace, written)
-    computed = {node.name for node in graph.nodes}
     nodes, exposed = [], set(variables(graph.result))
     for position, node in enumerate(graph.nodes):
-        operands = [name for name in node.operands if name in computed]
+        operands = [name for name in node.operands if name in graph.node_names]
         if node.name not in group_of:
             exposed.update(operands)
             continue
@@ -68,28 +72,27 @@ def separate(case: Case, trace: Trace, groups: Sequence[Iterable[str]]) -> Case:
 
 
 def without_positions(case: Case) -> Case:
-    """An ATen graph's keywords count its inputs and outputs, and say nothing once those have changed."""
+    """Drops the ATen keywords that list positions of inputs or outputs, which are wrong once those have changed."""
     return case.with_state(
         aten={key: item for key, item in case.state.aten.items() if not isinstance(item, list)}
     )
 
 
-def _closed(
+def _completed_groups(
     graph: Function, trace: Trace, group_of: dict[str, int], leaders: dict[str, str]
 ) -> dict[str, int]:
     """Adds the nodes whose values cannot be fed in, and puts followers with their leaders."""
-    computed = {node.name for node in graph.nodes}
-    closed = {leaders.get(name, name): group for name, group in group_of.items() if name in computed}
+    closed = {leaders.get(name, name): group for name, group in group_of.items() if name in graph.node_names}
     for node in reversed(graph.nodes):
         if (group := closed.get(leaders.get(node.name, node.name))) is not None:
             for name in node.operands:
-                if name in computed and trace.is_opaque(name):
+                if name in graph.node_names and trace.is_opaque(name):
                     closed.setdefault(leaders.get(name, name), group)
     return closed | {name: closed[leader] for name, leader in leaders.items() if leader in closed}
 
 
 def _outputs(node: Node, value: Value, nodes: list[Node], namer: Namer, returned: bool) -> list[Var]:
-    """A graph returns no tuples, so picks are added to `nodes`."""
+    """Returns the outputs that expose a node's value. A graph returns no tuples, so picks are added to `nodes`."""
     if not isinstance(value, tuple):
         is_number = isinstance(value, Plain) and isinstance(value.value, int | float)
         return [Var(node.name)] if isinstance(value, Held | Wrapped) or (returned and is_number) else []
@@ -104,7 +107,7 @@ def _outputs(node: Node, value: Value, nodes: list[Node], namer: Namer, returned
 
 
 class _Feeder:
-    """Declares the inputs that stand for values."""
+    """Declares new inputs that hold the values which removed nodes had in the eager run."""
 
     def __init__(self, case: Case, trace: Trace, written: set[int]) -> None:
         self.namer = Namer.beside(replace(case, inputs=case.inputs | trace.symbols))
@@ -119,10 +122,10 @@ class _Feeder:
             self._arguments[name, group] = self._declare(name, self._trace.values[name], position)
         return self._arguments[name, group]
 
-    def _declare(self, wish: str, value: Value, position: int) -> Any:
+    def _declare(self, stem: str, value: Value, position: int) -> Any:
         match value:
             case tuple():
-                return tuple(self._declare(wish, item, position) for item in value)
+                return tuple(self._declare(stem, item, position) for item in value)
             case Plain(constant, symbol):
                 return self._symbol(symbol) if symbol else constant
             case Wrapped(declarations):
@@ -135,12 +138,12 @@ class _Feeder:
                 # Autograd forbids writing to a leaf.
                 leaf = not (layout.requires_grad and memory in self._written)
                 tensor = replace(layout, data=Stored(self._storage(memory, position)), leaf=leaf, role="")
-                self.params.append(self.namer(f"{wish}_in"))
+                self.params.append(self.namer(f"{stem}_in"))
                 self.declared[self.params[-1]] = tensor
         return Var(self.params[-1])
 
     def _storage(self, memory: int, position: int) -> str:
-        """Aliasing is kept only where a write makes it matter."""
+        """Declares a storage with this memory's bytes. Aliasing is kept only where a write makes it matter."""
         if memory not in self._storages or memory not in self._written:
             self._storages[memory] = self.namer("buf")
             self.declared[self._storages[memory]] = self._trace.bytes_before(memory, position)

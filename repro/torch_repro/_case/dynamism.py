@@ -1,4 +1,4 @@
-"""A case with every size dynamic, or none."""
+"""Makes the sizes of a case static or dynamic."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -21,7 +21,7 @@ def with_static_sizes(case: Case, names: Collection[str]) -> Case:
 
 
 def specialized(case: Case, names: Collection[str]) -> Case:
-    """Like `with_static_sizes`, and writes the numbers into the graph, as Dynamo does for a static size."""
+    """Fixes these symbols at their present values and writes the numbers into the graph, as Dynamo specializes."""
     values = {name: case.symbols[name].value for name in names}
     case = with_static_sizes(case, names)
     graph = replace(case.graph, params=tuple(name for name in case.graph.params if name not in values))
@@ -30,7 +30,7 @@ def specialized(case: Case, names: Collection[str]) -> Case:
 
 
 def with_dynamic_sizes(case: Case) -> Case:
-    """As in torch's symbolic tracing, equal sizes share a symbol, and 0 and 1 stay fixed."""
+    """Makes the inputs' sizes dynamic. As in symbolic tracing, equal sizes share a symbol, and 0 and 1 stay fixed."""
     namer = Namer.beside(case)
     names = {s.value: name for name, s in case.symbols.items() if s.hint is None and not s.unbacked}
 

@@ -1,4 +1,4 @@
-"""Changes that keep a case whole."""
+"""Edits that leave a case well-formed: renaming, removing dead code, and moving to another device."""
 
 import builtins
 import keyword
@@ -55,8 +55,8 @@ class Namer:
         local = (name for f in case.functions for name in (f.name, *f.params, *(n.name for n in f.nodes)))
         return cls([*case.inputs, *local, *global_names(case)])
 
-    def __call__(self, wish: str) -> str:
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", wish).strip("_")[-60:].lstrip("_") or "value"
+    def __call__(self, preferred: str) -> str:
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", preferred).strip("_")[-60:].lstrip("_") or "value"
         name = stem = "v" + stem if stem[0].isdigit() else stem
         while name in self._taken:
             self._counts[stem] = self._counts.get(stem, 0) + 1
@@ -66,7 +66,7 @@ class Namer:
 
 
 def dotted_names(case: Case) -> Iterator[str]:
-    """Everything that the graph and its inputs name outside themselves."""
+    """Yields the dotted name of every function, class and constant that the graph and its inputs refer to."""
     for function in case.functions:
         yield from (node.target for node in function.nodes if not node.target.startswith("."))
         yield from paths([[(node.args, node.kwargs) for node in function.nodes], function.result])
@@ -79,14 +79,14 @@ def dotted_names(case: Case) -> Iterator[str]:
 
 
 def global_names(case: Case) -> set[str]:
-    """What a variable must not be called, lest it hide something."""
+    """Returns the module-level names that the case needs, which a variable must not shadow."""
     roots = {path.partition(".")[0] for path in (*dotted_names(case), *case.imports)}
     defined = re.findall(r"^(?:def |class |import |from \S+ import )?(\w+)", "\n".join(case.prelude), re.M)
     return roots | set(defined)
 
 
 def without_dead_nodes(function: Function, removable: set[str]) -> Function:
-    """Drops those of `removable` whose results nothing reads."""
+    """Drops the nodes in `removable` whose results nothing reads."""
     live, kept = set(replace(function, nodes=()).used), []
     for node in reversed(function.nodes):
         if node.name in live or node.name not in removable:
@@ -109,8 +109,8 @@ def bypassed(function: Function, replacements: dict[str, Any]) -> Function:
 
 def without_unused(case: Case, *, keep: Iterable[str] = ()) -> Case:
     """Drops the parameters, declarations, subgraphs and guards that the graph does not need."""
-    wanted, pending = set(), [*case.graph.free, *keep]
-    pending += [name for name in case.graph.used if name in case.graph.params]
+    wanted = set()
+    pending = [*case.graph.free, *keep, *(name for name in case.graph.used if name in case.graph.params)]
     while pending:
         name = pending.pop()
         if name not in wanted:
@@ -128,7 +128,7 @@ def without_unused(case: Case, *, keep: Iterable[str] = ()) -> Case:
 
 
 def renamed(case: Case, names: dict[str, str]) -> Case:
-    """Renames variables wherever they stand. The new names must not collide."""
+    """Renames variables throughout the case. The new names must not collide."""
 
     def new(name: str) -> str:
         return names.get(name, name)
@@ -163,7 +163,7 @@ def renamed(case: Case, names: dict[str, str]) -> Case:
 
 
 def with_symbols(item: Input, replacements: dict[str, object]) -> Input:
-    """A declaration whose symbols are renamed, or fixed at numbers."""
+    """Returns the declaration with its symbols renamed, or fixed at numbers."""
     if isinstance(item, Size):
         size = rewrite_symbols(item.expression, replacements)
         return Size(size) if isinstance(size, str) else Constant(size)
@@ -178,11 +178,11 @@ def with_symbols(item: Input, replacements: dict[str, object]) -> Input:
 
 
 def on_device(case: Case, device: str) -> Case:
-    """The case with everything that was on an accelerator moved to `device`."""
+    """Moves everything that is on an accelerator to `device`. A case that uses none is moved from the CPU."""
     kind = device.partition(":")[0]
     used = {tensor.device.partition(":")[0] for tensor in case.tensors.values()}
     present = (used | set(case.state.autocast)) - {"cpu"}
-    moved = {*ACCELERATORS, *present} - {"meta"} if kind == "cpu" else present or {"cpu"}
+    moved = ({*ACCELERATORS, *present} - {"meta"}) if kind == "cpu" else (present or {"cpu"})
 
     def move(leaf: object) -> object:
         if isinstance(leaf, str) and re.fullmatch(rf"({'|'.join(moved)})(:\d+)?", leaf):

@@ -37,7 +37,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Node:
-    """One call. A target that starts with a dot is a method of the first argument.
+    """One call, like an FX node. A target that starts with a dot is a method of the first argument.
 
     `source` is the user's `file:line`, which lies in `function`. `module` is the path of the running module.
     """
@@ -52,7 +52,7 @@ class Node:
 
     @property
     def op(self) -> str:
-        """The target as people call it: `add` for `torch.ops.aten.add.Tensor` too."""
+        """The short name of the target, such as `add` for both `torch.add` and `torch.ops.aten.add.Tensor`."""
         parts = self.target.split(".")
         return parts[3] if self.target.startswith("torch.ops.") and len(parts) > 3 else parts[-1]
 
@@ -73,12 +73,16 @@ class Function:
 
     @functools.cached_property
     def used(self) -> tuple[str, ...]:
-        """Every name that is read, in order of first use. It is kept, as callers ask for each of many inputs."""
+        """Every name that is read, in order of first use. It is cached, as callers ask for each of many inputs."""
         return tuple(variables([[(node.args, node.kwargs) for node in self.nodes], self.result]))
+
+    @functools.cached_property
+    def node_names(self) -> frozenset[str]:
+        return frozenset(node.name for node in self.nodes)
 
     @property
     def free(self) -> list[str]:
-        """The attributes and subgraphs that it reads."""
+        """The names that the function reads but does not define: attributes and subgraphs."""
         bound = {*self.params, *(node.name for node in self.nodes)}
         return [name for name in self.used if name not in bound]
 
@@ -113,11 +117,11 @@ def variables(argument: Any) -> list[str]:
 
 
 def paths(argument: Any) -> list[str]:
-    """The dotted names that an argument needs."""
+    """Returns the dotted names that an argument refers to, such as `torch.float32`."""
     named = (leaf for leaf in leaves(argument) if isinstance(leaf, Ref | Build))
     return [leaf.path if isinstance(leaf, Ref) else leaf.callee for leaf in named]
 
 
 def substitution(values: dict[str, Any]) -> Callable[[Any], Any]:
-    """For `map`: puts an argument in the place of each named variable."""
+    """Returns a function for `map` that replaces each named variable with its argument in `values`."""
     return lambda leaf: values.get(leaf.name, leaf) if isinstance(leaf, Var) else leaf

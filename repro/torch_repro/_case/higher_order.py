@@ -17,7 +17,7 @@ _SCORE_PARAMS, _MASK_PARAMS = 5, 4
 
 
 def operator_of(node: Node) -> str:
-    """The name of the higher-order operator that a node calls, or nothing."""
+    """Returns the name of the higher-order operator that a node calls, or "" if it calls none."""
     return node.op if node.target.startswith(spelling.HIGHER_ORDER) else ""
 
 
@@ -52,7 +52,7 @@ class Operands:
 
 
 def operands_of(case: Case, call: Node) -> list[Operands]:
-    """The operands that a call could do without. Those that a loop carries are not among them."""
+    """Returns the operands that could be removed from a call. Those that a loop carries are not among them."""
     bodies = bodies_of(case, call) if operator_of(call) else []
     names, last = tuple(body.name for body in bodies), len(call.args) - 1
     if attention := Attention.of(case, call):
@@ -72,16 +72,15 @@ def operands_of(case: Case, call: Node) -> list[Operands]:
 
 
 def whole_operands(case: Case, call: Node) -> Operands | None:
-    """The operands of a call that runs one body once and returns its results, as a checkpoint or `cond` does."""
+    """Returns the operands of a call that runs one body once and returns its results, like a checkpoint or `cond`."""
     name, bodies = operator_of(call), bodies_of(case, call)
     places = [place for place, argument in enumerate(call.args) if body_named(case, argument)]
     if not name or not places or name in spelling.LOOPS or (len(bodies) > 1 and name != "cond"):
         return None
-    names, start = tuple(body.name for body in bodies), places[-1] + 1
     # A nested compile region has its identifier between its body and its operands.
-    start += name == "invoke_subgraph"
+    start = places[-1] + (2 if name == "invoke_subgraph" else 1)
     listed = start < len(call.args) and is_list(call.args[start])
-    operands = Operands(names, start, spread=not listed)
+    operands = Operands(tuple(body.name for body in bodies), start, spread=not listed)
     return operands if all(len(body.params) == len(operands.given(call)) for body in bodies) else None
 
 
@@ -121,7 +120,10 @@ class AutogradFunction:
 
 
 def without_grad_switches(body: Function) -> Function:
-    """An `autograd.Function` runs with gradients off, which Dynamo spells out at both ends of its bodies."""
+    """Drops the `set_grad_enabled` calls at both ends of an `autograd.Function`'s body.
+
+    Such a body runs with gradients off, which Dynamo spells out.
+    """
     nodes = body.nodes
     if nodes and (nodes[0].target, nodes[0].args) == (spelling.SET_GRAD_ENABLED, (False,)):
         nodes = nodes[1:]
@@ -168,7 +170,7 @@ class Attention:
         return self.block_size != (spelling.UNMASKED_BLOCK, spelling.UNMASKED_BLOCK)
 
     def with_mask(self, caller: Function, mask: tuple[Any, ...], buffers: Sequence[Any]) -> Function:
-        """The caller with another block mask, and without the operations that only built the old one."""
+        """Gives the call another block mask, and drops the caller's operations that only built the old one."""
         call = replace(self.call, args=(*self.call.args[:4], mask, *self.call.args[5:8], tuple(buffers)))
         builders = set(variables((self.mask, self.call.args[8])))
         for node in reversed(caller.nodes):
@@ -190,14 +192,14 @@ def with_node(function: Function, changed: Node) -> Function:
 
 
 def picks_from(function: Function, call: Node) -> list[Node] | None:
-    """The nodes that pick a call's results by position. None if something reads the results as a whole."""
+    """Returns the nodes that pick a call's results by position, or None if something reads the results as a whole."""
     readers = [node for node in function.nodes if call.name in node.operands]
     are_picks = all(picked_from(node) == call.name and node.args[1] >= 0 for node in readers)
     return readers if are_picks and call.name not in variables(function.result) else None
 
 
 def calls_of(case: Case, bodies: Collection[str]) -> Iterator[tuple[Function, Node]]:
-    """Each call that is given one of these bodies, with the function that it is in."""
+    """Yields each call that is given one of these bodies, after the function that it is in."""
     for function in case.functions:
         if any(name in function.used for name in bodies):
             yield from ((function, n) for n in function.nodes if any(name in bodies for name in n.operands))

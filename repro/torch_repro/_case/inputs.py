@@ -66,7 +66,7 @@ class Literal:
 
 @dataclass(frozen=True)
 class Wrapper:
-    """A wrapper subclass, as `__tensor_flatten__` takes it apart."""
+    """The data of a wrapper tensor subclass, as `__tensor_flatten__` takes it apart."""
 
     cls: Any
     inner: dict[str, Any]
@@ -78,7 +78,7 @@ Data = Stored | ViewOf | Randn | Randint | Full | Literal | Wrapper
 
 @dataclass(frozen=True)
 class Tensor:
-    """`stride` is None when contiguous. `role` is "", "parameter" or "buffer"."""
+    """The declaration of a tensor. `stride` is None when it is contiguous. `role` is "", "parameter" or "buffer"."""
 
     data: Data
     shape: tuple[Dim, ...]
@@ -122,7 +122,7 @@ Input = Symbol | Storage | Tensor | Size | Constant
 
 
 def needs(declared: Input) -> list[str]:
-    """The earlier declarations that this one is made from."""
+    """Returns the names of the earlier declarations that this one is made from."""
     match declared:
         case Size(expression):
             return symbols_in(expression)
@@ -151,12 +151,12 @@ def rewrite_symbols(dim: Dim, replacements: Mapping[str, object]) -> Dim:
 
 
 def evaluate(dim: Dim, sizes: Mapping[str, Any]) -> Any:
-    """Works on ints and on SymInts alike."""
+    """Computes a size from the values of its symbols, which may be ints or SymInts."""
     return dim if isinstance(dim, int) else eval(dim, {"math": math}, dict(sizes))
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
-    """Strides with no gaps. `order` lists the dimensions from the outermost."""
+    """Returns the strides of a dense, non-overlapping layout. `order` lists the dimensions from the outermost."""
     strides, step = [0] * len(shape), 1
     for dimension in reversed(range(len(shape)) if order is None else order):
         strides[dimension] = step
@@ -165,7 +165,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
 
 
 def extent(shape: Sequence[int], stride: Sequence[int], offset: int) -> int:
-    """How many elements a storage needs, to hold this view."""
+    """Returns how many elements a storage needs to hold this view."""
     return (
         0 if 0 in shape else offset + 1 + sum((n - 1) * step for n, step in zip(shape, stride, strict=True))
     )

@@ -1,4 +1,4 @@
-"""Which values of a graph depend on something outside it: other ranks, or the state of the user's own code.
+"""Finds the values of a graph that depend on something outside it: other ranks, or the state of the user's own code.
 
 A replay has neither the job's peers nor its variables, so those values may rightly differ from the job's.
 """
@@ -7,6 +7,7 @@ import re
 
 from torch_repro._case.case import Case
 from torch_repro._case.graph import Node
+from torch_repro._case.higher_order import bodies_of
 from torch_repro._case.inputs import Wrapper
 
 _TORCH_LIBRARY = re.compile(
@@ -20,7 +21,6 @@ def is_custom_operator(path: str) -> bool:
 
 
 def depending_on_outside(case: Case) -> set[str]:
-    """The names of those values."""
     # Any operation on a distributed tensor subclass may communicate.
     wrappers = {name for name, tensor in case.tensors.items() if isinstance(tensor.data, Wrapper)}
     found = wrappers if case.state.process_groups else set()
@@ -34,10 +34,9 @@ def depending_on_outside(case: Case) -> set[str]:
 
 
 def _looks_outside(case: Case, node: Node) -> bool:
-    bodies = (case.subgraphs[name] for name in node.operands if name in case.subgraphs)
     is_library = node.target.startswith((".", "torch.", "operator.", "math.", "getattr"))
     communicates = "c10d" in node.target or "distributed" in node.target
-    inside = any(_looks_outside(case, inner) for body in bodies for inner in body.nodes)
+    inside = any(_looks_outside(case, inner) for body in bodies_of(case, node) for inner in body.nodes)
     return inside or communicates or not is_library or is_custom_operator(node.target)
 
 

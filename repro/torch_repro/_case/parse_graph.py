@@ -13,7 +13,7 @@ _COMMENT = re.compile(r"\s*# ?(?:(?P<source>.+?:\d+)(?: \((?P<function>\S+)\))?)
 
 
 class Refused(Exception):
-    """Valid Python that is outside what a repro may hold."""
+    """Raised for valid Python that a repro may not contain. `line` is where it was found."""
 
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(reason)
@@ -74,12 +74,15 @@ class ArgumentParser:
     def _key(self, tree: ast.expr) -> Any:
         key = self.argument(tree)
         if isinstance(key, list | dict | slice | Build):
-            raise Refused(tree.lineno, f"`{ast.unparse(tree):.60}` cannot be a key")
+            raise Refused(tree.lineno, f"`{ast.unparse(tree):.60}` cannot be a dict key")
         return key
 
 
 class FunctionParser(ArgumentParser):
-    """`shared` has the attributes and subgraphs. Nested calls become nodes of their own."""
+    """Reads a graph or a subgraph. Nested calls become nodes of their own.
+
+    `shared` has the names of the attributes and subgraphs, which any function may read.
+    """
 
     def __init__(self, known: set[str], shared: set[str], lines: list[str]) -> None:
         super().__init__(known)
@@ -87,15 +90,14 @@ class FunctionParser(ArgumentParser):
         self._lines = lines
         self._nodes: list[Node] = []
         self._origin = ("", "", "")
-        self._namer = Namer()
 
     def parse(self, tree: ast.FunctionDef) -> Function:
         signature = tree.args
         if signature.vararg or signature.kwarg or signature.kwonlyargs or signature.defaults:
-            raise Refused(tree.lineno, f"`{tree.name}` may have plain parameters only")
+            raise Refused(tree.lineno, f"`{tree.name}` may have only positional parameters, without defaults")
         params = tuple(param.arg for param in (*signature.posonlyargs, *signature.args))
         named = {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)}
-        # Only those that it names, as a repro may have thousands of subgraphs.
+        # The scope gets only the shared names that this function mentions, as a repro may have thousands of subgraphs.
         self.scope = {name: Var(name) for name in named & self._shared}
         self._namer = Namer([*params, *named])
         self._assigned = {*params, *self.scope}

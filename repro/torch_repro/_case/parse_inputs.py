@@ -62,7 +62,7 @@ class Declarations:
 
 
 class _Makers:
-    """What `make` offers. Its methods are part of the format: docs/format.md describes them."""
+    """The methods of `make`, as the parser evaluates them. They are part of the format: see docs/format.md."""
 
     def __init__(self, declared: dict[str, Input]) -> None:
         self._declared = declared
@@ -116,7 +116,9 @@ class _Makers:
     def _tensor(
         self, data: Data, shape: Any, dtype: Any = None, stride: Any = None, offset: Any = 0, **flags: Any
     ) -> Tensor:
-        _require(dtype is None or isinstance(dtype, Ref), "`dtype` must be like torch.float32")
+        _require(
+            dtype is None or isinstance(dtype, Ref), "`dtype` must be a torch dtype, such as torch.float32"
+        )
         name = dtype.path.removeprefix("torch.") if dtype else "float32"
         _require(bool(_DTYPE.fullmatch(_DTYPE_ALIASES.get(name, name))), f"torch.{name} is not a dtype")
         match flags.get("device"):
@@ -143,7 +145,7 @@ class _Makers:
         return tuple(map(dim, values))
 
     def _reach(self, tensor: Tensor) -> int:
-        """The bytes from the start of its storage to its last element."""
+        """Returns the number of bytes from the start of a tensor's storage to the end of its last element."""
         sizes = {name: self._declared[name].value for name in symbols_in(*tensor.dims)}  # type: ignore[union-attr]
         shape = [evaluate(dim, sizes) for dim in tensor.shape]
         stride = (
@@ -179,7 +181,6 @@ class InputsParser(ArgumentParser):
         super().__init__(known)
         self._found = Declarations()
         self._makers = _Makers(self._found.declared)
-        self._namer = Namer()
 
     def parse(self, tree: ast.FunctionDef) -> Declarations:
         self._namer = Namer(part.id for part in ast.walk(tree) if isinstance(part, ast.Name))
@@ -234,7 +235,7 @@ class InputsParser(ArgumentParser):
             raise Refused(call.lineno, f"make.{name}: {reason}") from None
 
     def _size(self, tree: ast.expr) -> Size:
-        """Arithmetic over symbols, which is kept as text."""
+        """Reads an arithmetic expression over symbols, which is kept as text."""
         text = ast.unparse(tree)
         symbols = {name: self._found.declared.get(name) for name in symbols_in(text)}
         if _is_arithmetic(
@@ -247,7 +248,10 @@ class InputsParser(ArgumentParser):
 
 
 def _is_arithmetic(tree: ast.expr, sizes: dict[str, int]) -> bool:
-    """Sizes are evaluated as they are read, so nothing else may be in one, nor a power without bound."""
+    """Whether an expression is safe to evaluate as a size: only arithmetic, and no huge power or shift.
+
+    Sizes are evaluated as they are parsed, so nothing else may be in one.
+    """
     match tree:
         case ast.Constant(value):
             return isinstance(value, int | float)

@@ -1,4 +1,4 @@
-"""Text to case, without running any of it."""
+"""Parses the text of a repro.py into a case, without running any of it."""
 
 import ast
 import builtins
@@ -15,7 +15,7 @@ from torch_repro._store import limits
 
 
 def parse_case(source: str, path: object = "repro.py") -> Case:
-    """The graph, inputs and prelude of a repro.py. Its stage and state are the manifest's."""
+    """Reads the graph, inputs and prelude of a repro.py. The caller adds the stage and state from the manifest."""
     module = parse_python(source, path)
     try:
         case = _parse(module, source)
@@ -23,7 +23,7 @@ def parse_case(source: str, path: object = "repro.py") -> Case:
         raise ReproError(f"{path}:{error.line}: {error}.") from None
     except RecursionError:
         raise ReproError(f"{path} is nested too deeply to read.") from None
-    limits.GRAPH_NODES.check(sum(len(function.nodes) for function in case.functions), path)
+    limits.GRAPH_NODES.check(len(case.all_nodes), path)
     return case
 
 
@@ -46,14 +46,16 @@ def _parse(module: ast.Module, source: str) -> Case:
     for name in ("graph", "inputs"):
         if name not in definitions:
             raise Refused(1, f"there is no function named `{name}`")
-    known = {*dir(builtins), "v1", *_bound_names(module)} - set(definitions)
+    known = {*dir(builtins), "v1", "math", "operator", "torch", *names_bound_by(module)} - set(definitions)
     inputs = InputsParser(known).parse(definitions.pop("inputs"))
     shared = {*inputs.attributes, *definitions} - {"graph"}
     functions = {name: FunctionParser(known, shared, lines).parse(tree) for name, tree in definitions.items()}
     graph = functions.pop("graph")
     if len(graph.params) != len(inputs.returned):
-        counts = f"takes {len(graph.params)} arguments, and `inputs` returns {len(inputs.returned)}"
-        raise Refused(definitions["graph"].lineno, f"`graph` {counts}")
+        raise Refused(
+            definitions["graph"].lineno,
+            f"`graph` takes {len(graph.params)} arguments, and `inputs` returns {len(inputs.returned)}",
+        )
     case = Case(graph, inputs.declared, functions, tuple(inputs.guards), tuple(imports), tuple(prelude))
     return _bind(case, inputs.returned)
 
@@ -80,16 +82,9 @@ def _sort_statements(
 
 
 def statement_text(statement: ast.stmt, lines: list[str]) -> str:
-    """A top-level statement as it was written, with its decorators."""
+    """Returns the source text of a top-level statement, with its decorators."""
     first = min(part.lineno for part in [statement, *getattr(statement, "decorator_list", [])])
     return "\n".join(lines[first - 1 : statement.end_lineno]).rstrip()
-
-
-def _bound_names(module: ast.Module) -> set[str]:
-    names = {"math", "operator", "torch"}
-    for statement in module.body:
-        names |= names_bound_by(statement)
-    return names
 
 
 def names_bound_by(statement: ast.AST) -> set[str]:
@@ -104,7 +99,7 @@ def names_bound_by(statement: ast.AST) -> set[str]:
 
 
 def _bind(case: Case, returned: list[str]) -> Case:
-    """Gives each parameter the name of the input that it receives, which an edit may have parted."""
+    """Renames each parameter of the graph after the input that it receives. They may differ after a manual edit."""
     graph = case.graph
     if list(graph.params) == returned and not set(case.inputs) & {node.name for node in graph.nodes}:
         return case

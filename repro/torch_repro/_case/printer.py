@@ -1,4 +1,4 @@
-"""Case to text. This is the one place that writes a graph as Python."""
+"""Prints a case as text. This is the one place that writes a graph as Python."""
 
 import dataclasses
 import json
@@ -33,7 +33,7 @@ _LAYOUT_KEYS = ("stride", "offset", "device", "requires_grad", "leaf", "role", "
 
 
 def print_case(case: Case, title: str = "") -> str:
-    """The text of repro.py."""
+    """Returns the text of the case's repro.py."""
     docstring = string(f"{title} Run: python repro.py".strip())[1:-1]
     head = "\n".join([f'"""{docstring}"""', "", *import_lines(case), "from torch_repro import v1"])
     functions = [print_function(function) for function in case.functions]
@@ -42,7 +42,10 @@ def print_case(case: Case, title: str = "") -> str:
 
 
 def import_lines(case: Case) -> list[str]:
-    """The user's modules are always imported, as they may register things; others only when named."""
+    """Returns the import statements of a repro.
+
+    The user's modules are always imported, as they may register things. Standard modules are imported only if used.
+    """
     dims = (dim for tensor in case.tensors.values() for dim in tensor.dims)
     named = {*dotted_names(case), *("math." for text in (*dims, *case.guards) if "math." in str(text))}
     hidden = {*syntax.BINARY, *syntax.UNARY, GETITEM, SETITEM}
@@ -109,7 +112,7 @@ def expression(argument: Any) -> str:
 
 
 def string(text: str) -> str:
-    """A double-quoted literal on one line."""
+    """Returns the text as a double-quoted Python literal on one line."""
     escaped = (json.dumps(char)[1:-1] if char in '"\\' else _printable(char) for char in text)
     return f'"{"".join(escaped)}"'
 
@@ -199,10 +202,9 @@ def _tensor(tensor: Tensor) -> str:
     plain = Tensor(tensor.data, tensor.shape)
     if tensor.dtype != plain.dtype:
         parts.append(f"dtype=torch.{tensor.dtype}")
+    # A symbolic size is a string that holds an expression, so it is printed without quotes.
+    printers: dict[str, Any] = {"stride": dims, "offset": str}
     for key in _LAYOUT_KEYS:
-        value = getattr(tensor, key)
-        if value != getattr(plain, key):
-            parts.append(
-                f"{key}={dims(value) if key == 'stride' else value if key == 'offset' else expression(value)}"
-            )
+        if (value := getattr(tensor, key)) != getattr(plain, key):
+            parts.append(f"{key}={printers.get(key, expression)(value)}")
     return f"make.{syntax.MAKERS[type(tensor.data)]}({', '.join(parts)})"

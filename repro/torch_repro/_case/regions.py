@@ -10,6 +10,7 @@ from typing import Any
 from torch_repro._case.case import Case, picked_from
 from torch_repro._case.edit import SUBGRAPH_PREFIX, Namer, without_unused
 from torch_repro._case.graph import GETITEM, Function, Node, Var, map_leaves, substitution, variables
+from torch_repro._case.higher_order import body_named
 
 # The body is the first argument, and its operands start at this position.
 _FIRST_OPERAND = {
@@ -22,14 +23,17 @@ _FIRST_OPERAND = {
 
 @dataclass(frozen=True)
 class Inlined:
-    """`case` has no regions. `within` has, for each of its nodes, the calls that it lay in, the outermost first."""
+    """A case whose regions have been replaced by their bodies.
+
+    `within` has, for each node of `case`, the calls of the regions that it came from, the outermost first.
+    """
 
     case: Case
     within: dict[str, tuple[Node, ...]]
 
     @classmethod
     def of(cls, case: Case) -> "Inlined":
-        """Nodes keep their names, unless a body is used twice."""
+        """Inlines every region of the graph. Nodes keep their names, unless a body is used twice."""
         if not any(_body_of(case, node) for node in case.graph.nodes):
             return cls(case, {})
         inliner = _Inliner(case)
@@ -38,10 +42,11 @@ class Inlined:
         return cls(without_unused(replace(case, graph=graph)), inliner.within)
 
     def restored(self, part: Case) -> Case:
-        """`part`, which was cut from the inlined case, with its nodes back in their regions."""
+        """Puts the nodes of `part`, which was cut from the inlined case, back in their regions."""
         if not self.within:
             return part
-        within, nodes = dict(self.within), list[Node]()
+        within = dict(self.within)
+        nodes: list[Node] = []
         for node in part.graph.nodes:
             # A cut adds picks at the end of the graph, and a tuple cannot leave its region.
             if node.name not in within and (whole := picked_from(node)) in within:
@@ -55,9 +60,7 @@ class Inlined:
 
 
 def _body_of(case: Case, node: Node) -> Function | None:
-    if node.target not in _FIRST_OPERAND or not node.args or not isinstance(node.args[0], Var):
-        return None
-    body = case.subgraphs.get(node.args[0].name)
+    body = body_named(case, node.args[0]) if node.target in _FIRST_OPERAND and node.args else None
     return body if body and len(body.params) == len(node.args) - _FIRST_OPERAND[node.target] else None
 
 
@@ -69,9 +72,10 @@ class _Inliner:
         self._taken = {*case.inputs, *(node.name for node in case.graph.nodes)}
 
     def write(self, function: Function, values: dict[str, Any], calls: tuple[Node, ...]) -> Any:
-        """Gives the function's result. `values` has what stands for each of its variables."""
+        """Appends the function's nodes and returns its result. `values` maps its variables to their replacements."""
         for original in function.nodes:
-            node, whole = original.map(substitution(values)), values.get(picked_from(original) or "")
+            node = original.map(substitution(values))
+            whole = values.get(picked_from(original) or "")
             if isinstance(whole, tuple | list) and -len(whole) <= node.args[1] < len(whole):
                 values[node.name] = whole[node.args[1]]
             elif body := _body_of(self._case, node):
@@ -92,7 +96,7 @@ class _Outliner:
         self._within, self._namer = within, Namer.beside(case)
 
     def write(self, function: Function, depth: int) -> Function:
-        """Each run of nodes that lay in one call at this depth becomes such a call again."""
+        """Turns each run of nodes that came from one region at this depth back into a call of such a region."""
         local = {*function.params, *(node.name for node in function.nodes)}
         runs = itertools.groupby(function.nodes, lambda node: self._within.get(node.name, ())[depth:][:1])
         nodes: list[Node] = []

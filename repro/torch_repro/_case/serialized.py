@@ -12,7 +12,10 @@ from torch_repro._store.manifest import Stage, State
 
 @dataclass(frozen=True)
 class SerializedCase:
-    """`code` stands for the user's code that it loads, which a process cannot unload."""
+    """A case in the form that is sent to a worker.
+
+    `code` identifies the user's code that the case loads, which a process cannot unload.
+    """
 
     source: str
     stage: Stage

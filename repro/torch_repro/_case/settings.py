@@ -1,4 +1,4 @@
-"""A state as a list of things that can each be dropped."""
+"""Views a case's state as a list of settings that can each be dropped."""
 
 import dataclasses
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ class Setting:
 
     @property
     def is_chosen(self) -> bool:
-        """What the user chose is likelier to matter than what the program happened to run under."""
+        """Whether the user chose it. That is likelier to matter than what the program happened to run under."""
         return self.field in ("options", "settings", "mode")
 
     def value_in(self, state: State) -> Any:
@@ -45,7 +45,7 @@ def settings_of(state: State) -> list[Setting]:
 
 
 def needs_of(state: State) -> list[str]:
-    """What is left of a minified state, in words."""
+    """Lists, in words, the settings that are left in a minified state and that the bug therefore needs."""
     needs = ["the backward pass"] if state.backward else []
     for setting in settings_of(state):
         name = setting.key if setting.field in ("options", "settings", "flags", "env") else None

@@ -1,4 +1,4 @@
-"""Generated data in the place of storages that are not at hand."""
+"""Puts generated data in the place of storages whose blobs are not available."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from torch_repro._case.inputs import Data, Full, Input, Randint, Randn, Storage,
 
 
 def with_generated_data(case: Case, storages: Collection[str]) -> Case:
-    """Tensors of one storage and one dtype stay aliased."""
+    """Replaces these storages with generated data. Tensors of one storage and one dtype stay aliased."""
     readers = {
         name: (tensor.data.storage, tensor.dtype)
         for name, tensor in case.tensors.items()

@@ -8,7 +8,7 @@ from torch_repro._case.inputs import Input, Storage, Symbol, Tensor
 
 @dataclass(frozen=True)
 class Held:
-    """A tensor in plain memory. Tensors that alias have the same `memory`."""
+    """A tensor with a storage of its own, unlike a wrapper subclass. Tensors that alias have the same `memory`."""
 
     layout: Tensor
     memory: int
@@ -23,7 +23,7 @@ class Wrapped:
 
 @dataclass(frozen=True)
 class Plain:
-    """Something that can be written as an argument. A dynamic size has a `symbol`."""
+    """A value that can be written as an argument, such as a number. A dynamic size also has a `symbol`."""
 
     value: Any
     symbol: str | None = None
@@ -31,7 +31,7 @@ class Plain:
 
 @dataclass(frozen=True)
 class Opaque:
-    """Something that only its node can make, such as the handle of an autocast region."""
+    """A value that only its node can make, such as the handle of an autocast region."""
 
 
 Value = Held | Wrapped | Plain | Opaque | tuple["Value", ...]
@@ -39,7 +39,7 @@ Value = Held | Wrapped | Plain | Opaque | tuple["Value", ...]
 
 @dataclass(frozen=True)
 class Contents:
-    """A summary of an input. `values` is there when they are few."""
+    """The least and greatest value of an input tensor, and all its `values` if they are few."""
 
     low: Any
     high: Any
@@ -48,7 +48,11 @@ class Contents:
 
 @dataclass(frozen=True)
 class Trace:
-    """`history` has, for each memory, its bytes from each position in the graph on."""
+    """The record of one eager run of a graph.
+
+    `history` has, for each memory, its bytes from each position in the graph on. `writes` has the memories that each
+    node wrote to.
+    """
 
     values: dict[str, Value] = field(default_factory=dict)
     history: dict[int, list[tuple[int, Storage]]] = field(default_factory=dict)

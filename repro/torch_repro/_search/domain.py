@@ -1,4 +1,4 @@
-"""What the search needs to know about a sort of case. `_reduce` has one package for each sort."""
+"""What the search needs to know about one type of case. `_reduce` has a package for each type."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class SearchStopped(Exception):
 
 class PendingReplay(Protocol):
     def answer(self) -> Observation:
-        """Waits for it. Raises SearchStopped if the search should end meanwhile."""
+        """Waits for the replay to end. Raises SearchStopped if the search should end meanwhile."""
 
     def cancel(self) -> None: ...
 
@@ -26,20 +26,20 @@ class Oracle(Protocol[AskedCase]):
 
     @property
     def width(self) -> int:
-        """How many cases it replays at once."""
+        """The number of cases that it can replay at once."""
 
     def ask(self, case: AskedCase) -> PendingReplay: ...
 
 
 @dataclass(frozen=True)
 class Domain(Generic[Case, View]):
-    """A sort of case, such as graphs.
+    """Describes one type of case, such as graphs, to the search.
 
     complexity: a sort key. Every accepted edit lowers it, so the search ends.
     is_valid: whether a proposed case could be written as a repro at all.
     text_of: all that a replay of the case depends on. Cases with equal text share one verdict.
-    view_of: gives what passes look at. It is called once for each accepted case, so a view may cache dear facts.
-    opening_passes: run once each, while the case is large and a replay is dear.
+    view_of: gives what passes look at. It is called once for each accepted case, so a view may cache costly facts.
+    opening_passes: run once each, while the case is large and a replay is slow.
     repeated_passes: run until none of them changes anything.
     """
 

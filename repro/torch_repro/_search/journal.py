@@ -1,4 +1,4 @@
-"""The verdicts of a minification so far.
+"""The journal records the verdicts of a minification so far.
 
 The search is deterministic, so running it again over its journal reaches the same point without a compiler.
 That is all that resuming is, and it is why a chain of short runs gives the bytes of one long run.
@@ -19,27 +19,29 @@ JOURNAL = "journal.jsonl"
 
 
 def journal_key(digest: str, toolchain: Toolchain, timeouts: dict[str, float]) -> str:
-    """Covers all that a verdict depends on beside its case. Python's version changes no verdict."""
+    """Hashes all that a verdict depends on besides its case. Python's version changes no verdict."""
     facts = [digest, toolchain.torch, toolchain.triton, timeouts]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Journal:
-    """`subject` names the minification: lines about another are ignored.
+    """The observations of one minification, each appended to `sink` as a line of JSON.
 
-    A `terse` journal leaves out what a failure says, which may quote the user's values.
+    `run_key` identifies the minification: lines with another key are ignored. A `terse` journal leaves out the text
+    of each failure, which may quote the user's values.
     """
 
-    def __init__(self, subject: str = "", sink: IO[str] | None = None, *, terse: bool = False) -> None:
+    def __init__(self, run_key: str = "", sink: IO[str] | None = None, *, terse: bool = False) -> None:
         self.answers: dict[str, Observation] = {}
-        self._subject, self._sink, self._terse = subject, sink, terse
+        self._run_key, self._sink, self._terse = run_key, sink, terse
 
     def read(self, path: Path) -> None:
-        """A line that a killed run left unfinished is skipped."""
-        for line in path.read_text(errors="replace").splitlines() if path.is_file() else ():
+        """Loads the answers of an earlier run. A line that a killed run left unfinished is skipped."""
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        for line in text.splitlines():
             with contextlib.suppress(ValueError, TypeError):
-                subject, key, answer = json.loads(line)
-                if subject == self._subject:
+                run_key, key, answer = json.loads(line)
+                if run_key == self._run_key:
                     self.answers[key] = schema.from_plain(Observation, answer)
 
     def add(self, key: str, answer: Observation) -> None:
@@ -49,7 +51,7 @@ class Journal:
             self._sink.flush()
 
     def text(self) -> str:
-        """Sorted, as the order in which answers were read depends on how the search was interrupted."""
+        """Returns the whole journal, sorted: the order of its answers depends on how the search was interrupted."""
         return "".join(self._line(key) + "\n" for key in sorted(self.answers))
 
     def _line(self, key: str) -> str:
@@ -57,4 +59,4 @@ class Journal:
         if self._terse:
             failure = answer.failure and replace(answer.failure, summary="", detail="", message="", gap=0.0)
             answer = Observation(answer.outcome, failure)
-        return json.dumps([self._subject, key, schema.to_plain(answer)])
+        return json.dumps([self._run_key, key, schema.to_plain(answer)])

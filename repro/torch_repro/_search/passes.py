@@ -1,4 +1,4 @@
-"""What a pass is, for any sort of case.
+"""What a pass is, for any type of case.
 
 A pass looks at a view of the present case and yields proposals, the boldest first. It judges nothing, and keeps no
 state.
@@ -32,12 +32,12 @@ class PassCannotRun(Exception):
 
 
 def propose(name: Hashable, case: Case) -> Proposal[Case]:
-    """A proposal that is one edit."""
+    """Makes a proposal that consists of one edit."""
     return Proposal(frozenset([name]), case)
 
 
 def chunks(items: Sequence[T], smallest: int = 1) -> Iterator[Sequence[T]]:
-    """All of them, then their halves, quarters and so on."""
+    """Yields all the items as one chunk, then its halves, its quarters and so on."""
     level = [items] if items else []
     while level := [chunk for chunk in level if len(chunk) >= smallest]:
         yield from level

@@ -1,4 +1,4 @@
-"""Whether a case still has the failure. Answers are remembered, counted, and taken in a fixed order."""
+"""Finds out whether a case still has the failure. Answers are cached, counted, and taken in a fixed order."""
 
 import collections
 import hashlib
@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 @dataclass
 class ReductionProblem(Generic[Case, View]):
-    """`max_queries` bounds the verdicts that the journal did not have. `others` has the other failures met."""
+    """Gives verdicts on cases, from the journal if it has them and otherwise from the oracle.
+
+    `max_queries` limits the replays that the journal did not have. `others` collects each different failure that
+    turned up, with the simplest case that showed it.
+    """
 
     domain: Domain[Case, View]
     journal: Journal = field(default_factory=Journal)
@@ -33,11 +37,11 @@ class ReductionProblem(Generic[Case, View]):
     _scope: str = ""
 
     def start_again(self, scope: str, attempts: int) -> None:
-        """For an oracle that now judges in another way. The journal keeps the answers of both ways apart."""
+        """Starts afresh once the oracle judges in another way. `scope` keeps its answers apart in the journal."""
         self._scope, self.attempts, self.others = scope, attempts, []
 
     def verdict(self, case: Case, expected: Failure, *, trial: str = "") -> Verdict:
-        """Another `trial` replays the same case anew."""
+        """Judges one case. Passing a new `trial` label replays a case whose verdict is already cached."""
         return self._verdict(case, self._key(case) + trial, expected, None)
 
     def verdicts(
@@ -48,16 +52,19 @@ class ReductionProblem(Generic[Case, View]):
         wanted: Callable[[T], bool] = lambda item: True,
         trial_of: Callable[[T], str] = lambda item: "",
     ) -> Generator[tuple[T, Verdict], None, None]:
-        """Asks ahead to keep the workers busy, and forgets what was not waited for, so that their number changes
-        nothing. `wanted` is asked again when an item's turn comes.
+        """Yields each item with the verdict on its case, in order.
+
+        Later cases are replayed ahead of time to keep the workers busy. Answers that the caller never reaches are
+        discarded, so the number of workers changes nothing. `wanted` is checked again when an item's turn comes.
         """
         ahead: collections.deque[tuple[T, str, PendingReplay | None]] = collections.deque()
-        pending, width = filter(wanted, items), 2 * self.domain.oracle.width - 1
+        pending = filter(wanted, items)
+        lookahead = 2 * self.domain.oracle.width - 1
         try:
             while True:
-                for item in itertools.islice(pending, width - len(ahead)):
+                for item in itertools.islice(pending, lookahead - len(ahead)):
                     key = self._key(case_of(item)) + trial_of(item)
-                    known = _attempt(key, 0) in self.journal.answers or any(
+                    known = _attempt_key(key, 0) in self.journal.answers or any(
                         key == entry[1] for entry in ahead
                     )
                     ahead.append((item, key, None if known else self.domain.oracle.ask(case_of(item))))
@@ -80,7 +87,7 @@ class ReductionProblem(Generic[Case, View]):
     def _verdict(self, case: Case, key: str, expected: Failure, replay: PendingReplay | None) -> Verdict:
         def judge(attempt: int) -> Verdict:
             return Verdict.of(
-                self._answer(case, _attempt(key, attempt), None if attempt else replay), expected
+                self._answer(case, _attempt_key(key, attempt), None if attempt else replay), expected
             )
 
         verdict = retry_flaky(judge, self.attempts, Verdict.is_not_a_pass)[-1]
@@ -113,5 +120,5 @@ class ReductionProblem(Generic[Case, View]):
         self.others.append((failure, case))
 
 
-def _attempt(key: str, attempt: int) -> str:
+def _attempt_key(key: str, attempt: int) -> str:
     return f"{key}.{attempt}"

@@ -11,23 +11,26 @@ from torch_repro._logs import log
 from torch_repro._search.passes import Case, Pass, PassCannotRun, Proposal, View
 from torch_repro._search.problem import ReductionProblem
 
-# Replays of a small case that must all fail for it to count as steady, and replays to measure one that is not.
-_STEADY_REPLAYS, _FLAKY_REPLAYS = 3, 16
+# A small case counts as deterministic if its first replays all fail. Otherwise more measure how flaky it is.
+_DETERMINISTIC_REPLAYS, _FLAKY_REPLAYS = 3, 16
 
 
 @dataclass(eq=False)
 class _Run(Generic[Case, View]):
-    """A pass while it runs. `lost` has the edits that did not keep the failure."""
+    """The state of a pass while it runs. `rejected` has the sets of edits that did not keep the failure."""
 
     proposer: Pass[View, Case]
-    lost: list[frozenset[Hashable]] = field(default_factory=list)
+    rejected: list[frozenset[Hashable]] = field(default_factory=list)
 
-    def is_hopeful(self, proposal: Proposal[Case]) -> bool:
-        return not any(edits <= proposal.edits for edits in self.lost)
+    def is_worth_trying(self, proposal: Proposal[Case]) -> bool:
+        return not any(edits <= proposal.edits for edits in self.rejected)
 
 
 class Search(Generic[Case, View]):
-    """`history` has every case that was accepted, the simplest last. It holds when a Stop ends the search."""
+    """Accepts simpler and simpler cases that keep the expected failure.
+
+    `history` has every case that was accepted, the simplest last. It stays valid when SearchStopped ends the search.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Search(Generic[Case, View]):
     def reduce(self) -> None:
         self._to_fixed_point()
         if self._problem.attempts == 1 and self._is_flaky():
-            # Some of the passes that were taken at their word were luck.
+            # Some proposals were rejected only because their single replay happened to pass.
             self._to_fixed_point()
 
     def _to_fixed_point(self) -> None:
@@ -60,8 +63,9 @@ class Search(Generic[Case, View]):
             pass
 
     def _sweep(self, proposers: Sequence[Pass[View, Case]]) -> bool:
-        """Each pass in turn, until it gains nothing more."""
-        before, remaining = self.best, [_Run(proposer) for proposer in proposers]
+        """Runs each pass in turn until it gains nothing more, and says whether any proposal was accepted."""
+        before = self.best
+        remaining = [_Run(proposer) for proposer in proposers]
         while winner := self._step(remaining):
             remaining = remaining[remaining.index(winner) :]
         return self.best is not before
@@ -70,7 +74,7 @@ class Search(Generic[Case, View]):
         """Accepts the first proposal that keeps the failure. The passes share a queue, so that no worker idles."""
         queue = ((run, proposal) for run in runs for proposal in self._proposals(run))
         verdicts = self._problem.verdicts(
-            queue, lambda item: item[1].case, self.expected, lambda item: item[0].is_hopeful(item[1])
+            queue, lambda item: item[1].case, self.expected, lambda item: item[0].is_worth_trying(item[1])
         )
         with contextlib.closing(verdicts):
             for (run, proposal), verdict in verdicts:
@@ -81,16 +85,17 @@ class Search(Generic[Case, View]):
                     verdict.value,
                 )
                 if verdict.value == "reproduced":
-                    run.lost = [edits - proposal.edits or edits for edits in run.lost]
+                    # The accepted edits are now part of the case, so later proposals will not name them.
+                    run.rejected = [(edits - proposal.edits) or edits for edits in run.rejected]
                     self._accept(proposal.case, run.proposer.__name__.replace("_", " "))
                     return run
-                run.lost.append(proposal.edits)
+                run.rejected.append(proposal.edits)
         return None
 
     def _proposals(self, run: _Run[Case, View]) -> Iterator[Proposal[Case]]:
         bound = self._domain.complexity(self.best)
         with contextlib.suppress(PassCannotRun):
-            for proposal in filter(run.is_hopeful, run.proposer(self.view)):
+            for proposal in filter(run.is_worth_trying, run.proposer(self.view)):
                 if self._domain.complexity(proposal.case) < bound and self._domain.is_valid(proposal.case):
                     yield proposal
 
@@ -102,9 +107,9 @@ class Search(Generic[Case, View]):
     def _is_flaky(self) -> bool:
         if self.expected.traits.is_timeout:
             return False
-        outcomes = self._replays(range(_STEADY_REPLAYS))
+        outcomes = self._replays(range(_DETERMINISTIC_REPLAYS))
         if not all(outcomes):
-            outcomes += self._replays(range(_STEADY_REPLAYS, _FLAKY_REPLAYS))
+            outcomes += self._replays(range(_DETERMINISTIC_REPLAYS, _FLAKY_REPLAYS))
         self._problem.attempts = attempts_for([True, *outcomes])
         return self._problem.attempts > 1
 

@@ -19,8 +19,11 @@ _VIEWS = frozenset(
 
 
 def aliased_results(case: Case) -> int:
-    """How many there may be. It goes by the names of operations, so only a rise between two cases tells."""
-    calls = (n for f in case.functions for n in f.nodes if operator_of(n) in ("cond", *spelling.LOOPS))
+    """Estimates how many results of branches and loop bodies are aliased.
+
+    It goes by the names of operations, so only an increase from one case to another means anything.
+    """
+    calls = (node for node in case.all_nodes if operator_of(node) in ("cond", *spelling.LOOPS))
     bodies = {body.name: body for call in calls for body in bodies_of(case, call)}
     return sum(map(_aliased, bodies.values()))
 

@@ -30,7 +30,7 @@ def graph_domain(oracle: GraphOracle) -> Domain[Case, GraphView]:
 
 
 def _is_a_repro(case: Case) -> bool:
-    """An edit may leave no operation, or a view that reaches outside its shrunken base."""
+    """Whether the case parses back and has an operation. An edit may leave none, or a view that outgrows its base."""
     try:
         return bool(parse_case(print_case(case)).graph.nodes)
     except ReproError:

@@ -1,7 +1,8 @@
-"""Short names for a result, and the removal of the user's own."""
+"""Gives a minified case short names, and removes the user's file, function and module names from it."""
 
 import itertools
 import string
+from collections.abc import Iterator
 from dataclasses import replace
 
 from torch_repro._case.case import Case
@@ -11,17 +12,17 @@ from torch_repro._case.inputs import Storage, Symbol
 
 
 def with_short_names(case: Case) -> Case:
-    """Inputs become x, y and z, sizes n and m, and results are named after their operations."""
+    """Renames the inputs to x, y and z, the sizes to n and m, and each result after its operation."""
     namer = Namer(global_names(case))
     tensors = itertools.chain("xyzwuv", string.ascii_lowercase[:5], itertools.repeat("t"))
-    sizes = itertools.chain("nmk", itertools.repeat("n"))
+    others: dict[type, Iterator[str]] = {
+        Symbol: itertools.chain("nmk", itertools.repeat("n")),
+        Storage: itertools.repeat("data"),
+    }
     names = {name: namer(f"{SUBGRAPH_PREFIX}{index}") for index, name in enumerate(case.subgraphs)}
     for name in dict.fromkeys([*case.graph.params, *case.inputs]):
         if item := case.inputs.get(name):
-            wish = (
-                "data" if isinstance(item, Storage) else next(sizes if isinstance(item, Symbol) else tensors)
-            )
-            names[name] = namer(wish)
+            names[name] = namer(next(others.get(type(item), tensors)))
     local = {}
     for function in case.functions:
         own = {name: namer("arg") for name in function.params if function is not case.graph}
@@ -32,7 +33,4 @@ def with_short_names(case: Case) -> Case:
 
 
 def without_sources(case: Case) -> Case:
-    for function in case.functions:
-        nodes = tuple(Node(node.name, node.target, node.args, node.kwargs) for node in function.nodes)
-        case = case.with_function(replace(function, nodes=nodes))
-    return case
+    return case.map_nodes(lambda node: Node(node.name, node.target, node.args, node.kwargs))

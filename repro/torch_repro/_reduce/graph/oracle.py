@@ -29,14 +29,17 @@ class GraphOracle(Oracle[Case], Protocol):
     """Replays graphs, and finds out what the passes need to know about one."""
 
     def trace(self, case: Case) -> Trace | None:
-        """None if the case fails in eager. A tracer that fails for any other reason raises an error."""
+        """Records the values of an eager run, or returns None if the case fails in eager.
+
+        A tracer that fails for any other reason raises an error.
+        """
 
     def aten_forms(self, case: Case) -> list[Case]: ...
 
 
 @dataclass
 class WorkerOracle:
-    """Waiting raises Stop once `should_stop` says so."""
+    """The `GraphOracle` that uses worker processes. Waiting raises SearchStopped once `should_stop` returns true."""
 
     workers: Workers
     blobs: Blobs
@@ -50,7 +53,7 @@ class WorkerOracle:
 
     def ask(self, case: Case) -> PendingReplay:
         task = Replay(SerializedCase.of(case, self.blobs), self.replay_options)
-        return _Asked(self, self.workers.submit(task, self.timeouts))
+        return _SubmittedReplay(self, self.workers.submit(task, self.timeouts))
 
     def trace(self, case: Case) -> Trace | None:
         serialized = SerializedCase.of(case, self.blobs)
@@ -102,7 +105,7 @@ class WorkerOracle:
         raise problem
 
     def _fails_in_eager(self, case: Case) -> bool:
-        """A plain replay decides, as the tracer has ways of its own to fail."""
+        """Whether the case itself fails in eager. A plain replay decides, as the tracer has ways of its own to fail."""
         seen = self.ask(case).answer().unless_broken()
         if seen.outcome == "unloadable":
             raise CannotJudge(seen.detail)
@@ -110,7 +113,7 @@ class WorkerOracle:
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _SubmittedReplay:
     oracle: WorkerOracle
     pending: Pending[Observation]
 

@@ -1,4 +1,4 @@
-"""The one order that says which of two cases is simpler."""
+"""The one order that says which of two cases is simpler. Every accepted edit lowers it, so the search ends."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _DATA = (Randn, Randint, Full, Literal, ViewOf, Stored, Wrapper)
 
 
 class Complexity(NamedTuple):
-    """The parts are compared in this order, so each matters more than all that follow it."""
+    """The sort key of a case. The fields are compared in this order, so each matters more than all that follow it."""
 
     # A reader has to understand every operation, and whether gradients come into it.
     operations: int
@@ -38,13 +38,12 @@ class Complexity(NamedTuple):
     # The user's code is something more that a maintainer must read or install.
     user_code: int
     # What is left makes the text longer: arguments, and the parameters and results of subgraphs.
-    words: int
+    text_length: int
 
 
 def complexity(case: Case) -> Complexity:
-    """Every accepted edit lowers it, so the search ends."""
     tensors = case.tensors.values()
-    nodes = [node for function in case.functions for node in function.nodes]
+    nodes = case.all_nodes
     sizes = [size for node in nodes for size in size_arguments(node)]
     sizes += [abs(symbol.value) for symbol in case.symbols.values()]
     return Complexity(
@@ -58,12 +57,12 @@ def complexity(case: Case) -> Complexity:
         elements=sum(math.prod(case.shape_of(tensor)) for tensor in tensors) + sum(sizes),
         dimensions=sum(len(tensor.shape) for tensor in tensors),
         unusual_data=sum(_DATA.index(type(tensor.data)) for tensor in tensors),
-        unusual_layouts=sum(map(_oddness, tensors)) + len(case.attributes),
+        unusual_layouts=sum(map(_unusual_properties, tensors)) + len(case.attributes),
         size_constraints=len(case.guards)
         + sum(value is not None for s in case.symbols.values() for value in vars(s).values()),
         settings=len(settings_of(case.state)),
         user_code=len(case.imports) + len(case.prelude),
-        words=len(nodes)
+        text_length=len(nodes)
         + sum(1 for node in nodes for _ in leaves((node.args, node.kwargs)))
         + sum(map(_signature_length, case.subgraphs.values())),
     )
@@ -73,7 +72,7 @@ def _signature_length(body: Function) -> int:
     return len(body.params) + sum(leaf is not None for leaf in leaves(body.result))
 
 
-def _oddness(tensor: Tensor) -> int:
+def _unusual_properties(tensor: Tensor) -> int:
     plain = Tensor(
         tensor.data, tensor.shape, "float32" if tensor.is_floating else "int64", device=tensor.device
     )

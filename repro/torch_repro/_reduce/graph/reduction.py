@@ -1,4 +1,4 @@
-"""A whole minification: the recorded failure, then any other wrong result in the same graph."""
+"""Runs a whole minification: first the recorded failure, then any other wrong result in the same graph."""
 
 import contextlib
 from collections.abc import Callable
@@ -24,7 +24,10 @@ _TRIES_BEFORE_GIVING_UP = 6
 
 @dataclass
 class Reduction:
-    """`history` ends with the simplest case. Each of `others` is another failure, alone in its case."""
+    """The outcome of a minification.
+
+    `history` ends with the simplest case. Each of `others` is another failure, alone in its case.
+    """
 
     history: list[Case]
     others: list[tuple[Failure, Case]] = field(default_factory=list)
@@ -39,7 +42,10 @@ def reduce(
     trusted: bool,
     report: Callable[[Case, str], None],
 ) -> Reduction:
-    """A `trusted` case is known to fail, so the whole of it is compiled only if its suspects do not."""
+    """Shrinks a case while it keeps the expected failure.
+
+    A `trusted` case is known to fail, so the whole of it is compiled only if its suspect nodes do not fail alone.
+    """
     suspects = expected.suspects
     if expected.traits.is_wrong_result and suspects:
         # The other causes are looked at afterwards, each alone.
@@ -47,7 +53,8 @@ def reduce(
             expected, signature=replace(expected.signature, causes=expected.signature.causes[:1])
         )
     search = Search(problem, case, expected, report)
-    original, reduction = search.view, Reduction(search.history)
+    original = search.view
+    reduction = Reduction(search.history)
     with contextlib.suppress(SearchStopped):
         if not trusted:
             _require_failure(problem, case, expected)
@@ -59,12 +66,12 @@ def reduce(
         reduction.complete = True
     # What fails because the search took away code that it needs is no bug.
     code = {(kept.imports, kept.prelude) for kept in search.history}
-    met = [
+    encountered = [
         (failure, other)
         for failure, other in problem.others
         if not failure.traits.is_wrong_result and (other.imports, other.prelude) in code
     ]
-    reduction.others = [*reduction.others, *met][:MOST_OTHERS]
+    reduction.others = [*reduction.others, *encountered][:MOST_OTHERS]
     return reduction
 
 
@@ -75,22 +82,22 @@ def _find_others(
     reduction: Reduction,
     report: Callable[[Case, str], None],
 ) -> None:
-    """Reduces each further wrong result in the original, alone."""
+    """Reduces each further wrong result in the original graph, and adds it to `reduction.others`."""
     inlined = Inlined.of(original.case)
     case, found = inlined.case, [reduction.history[-1]]
     view = original.of(case)
-    regions = [callers_of(case, group) for group in expected.suspects] or [{n.name for n in case.graph.nodes}]
-    while regions and len(found) <= MOST_OTHERS:
-        region = regions[0] - {name for result in found for name in _explained(case, result)}
+    groups = [callers_of(case, names) for names in expected.suspects] or [{n.name for n in case.graph.nodes}]
+    while groups and len(found) <= MOST_OTHERS:
+        group = groups[0] - {name for result in found for name in _explained(case, result)}
         other = None
-        if region:
-            rest = cut(case, view.trace, region | mode_changes(case.graph, view.trace))
+        if group:
+            rest = cut(case, view.trace, group | mode_changes(case.graph, view.trace))
             other = _isolate(problem, inlined.restored(rest), expected, report)
-        if other and region & _explained(case, other[1]):
+        if other and group & _explained(case, other[1]):
             reduction.others.append(other)
             found.append(other[1])
         else:
-            del regions[0]
+            del groups[0]
 
 
 def _require_failure(problem: GraphProblem, case: Case, expected: Failure) -> None:
@@ -107,22 +114,20 @@ def _require_failure(problem: GraphProblem, case: Case, expected: Failure) -> No
 
 def require_reproduced(verdict: Verdict) -> None:
     if verdict.value == "passed":
-        raise DoesNotFail("It no longer fails, so there is nothing to shrink.")
+        raise DoesNotFail("The repro no longer fails, so there is nothing to shrink.")
     if verdict.value == "different":
-        raise DoesNotFail(f"It no longer has the recorded failure, but another: {verdict.detail}.")
+        raise DoesNotFail(f"The repro no longer has the recorded failure, but another: {verdict.detail}.")
     if verdict.value != "reproduced":
         raise CannotJudge(verdict.detail)
 
 
 def _explained(case: Case, result: Case) -> set[str]:
-    """The original's nodes that are in a result, or would only show its bug again."""
-    nodes = [node for function in Inlined.of(result).case.functions for node in function.nodes]
-    names, lines = (
-        {node.name for node in nodes},
-        {node.source for node in nodes if result.stage != case.stage},
-    )
+    """Returns the nodes of `case` that are in the reduced `result`, or would only show its bug again."""
+    nodes = Inlined.of(result).case.all_nodes
+    # A result of another stage has other names and operations, so its source lines are matched instead.
+    lines = {node.source for node in nodes} if result.stage != case.stage else set()
     repeated = {(node.op, node.source) for node in nodes if node.source}
-    return callers_of(case, names) | {
+    return callers_of(case, {node.name for node in nodes}) | {
         node.name
         for node in case.graph.nodes
         if node.source in lines

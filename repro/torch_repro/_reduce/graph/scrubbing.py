@@ -69,26 +69,25 @@ class NumberHidingOracle:
 
 
 def may_read_numbers(case: Case) -> bool:
-    """Whether its graph may take a number out of a tensor, as far as its text shows."""
-    nodes = (node for function in case.functions for node in function.nodes)
-    return any(node.op in _READING_OPS or is_custom_operator(node.target) for node in nodes)
+    """Whether the graph may take a number out of a tensor, as far as its text shows."""
+    return any(node.op in _READING_OPS or is_custom_operator(node.target) for node in case.all_nodes)
 
 
 def numbers_in(case: Case) -> set[str]:
-    """The numbers in its functions, as text."""
+    """Returns the numeric constants in the graph and its subgraphs, as text."""
     arguments = [[(node.args, node.kwargs) for node in f.nodes] for f in case.functions]
     found = leaves([arguments, [function.result for function in case.functions]])
     return {repr(leaf) for leaf in found if type(leaf) in (int, float, complex)}
 
 
 def private_parts(case: Case) -> list[str]:
-    """The tensors whose values are, or were computed from, the user's, and the random state if it is saved."""
+    """Names the tensors whose values are, or were computed from, the user's, and the random state if it is saved."""
     tensors = [name for name, tensor in case.tensors.items() if not is_synthetic(case, tensor)]
-    return [*tensors, *[RANDOM_STATE] * bool(case.state.random_state)]
+    return [*tensors, RANDOM_STATE] if case.state.random_state else tensors
 
 
 def with_synthetic_values(problem: GraphProblem, case: Case, expected: Failure) -> Case:
-    """Replaces as much as it can before a Stop. `private_parts` says what is left."""
+    """Replaces as many of the user's values as the failure and the budget allow. `private_parts` says what is left."""
     with contextlib.suppress(SearchStopped):
         while found := _first_failing(problem, _candidates(case), expected):
             case = found
@@ -101,32 +100,35 @@ def _first_failing(problem: GraphProblem, cases: Iterable[Case], expected: Failu
 
 
 def _candidates(case: Case) -> Iterator[Case]:
-    """Each has fewer private parts than `case`."""
+    """Yields cases that each have fewer private parts than `case`."""
     names = [name for name in private_parts(case) if name != RANDOM_STATE]
     if case.state.random_state:
         yield case.with_state(random_state={})
-    # Rung by rung, so that a tensor that needs odd values does not hold up the others.
-    singles = (_climbing(case, [name], same_seed=False) for name in names)
+    # The tensors take turns, so that a tensor that needs odd values does not hold up the others.
+    singles = (_synthetic_variants(case, [name], same_seed=False) for name in names)
     yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*singles)))
     if len(names) > 1:
         # The bug may need two tensors to be equal, or of one scale.
         for same_seed in (True, False):
-            yield from _climbing(case, names, same_seed=same_seed)
+            yield from _synthetic_variants(case, names, same_seed=same_seed)
 
 
-def _climbing(case: Case, names: list[str], *, same_seed: bool) -> Iterator[Case]:
-    """The case with these tensors on each rung in turn. Tensors that share a storage go together, and stay aliased."""
+def _synthetic_variants(case: Case, names: list[str], *, same_seed: bool) -> Iterator[Case]:
+    """Yields the case with these tensors set to each of their synthetic values in turn.
+
+    Tensors that share a storage are replaced together, and stay aliased.
+    """
     storages = {data.storage for name in names if isinstance(data := case.tensors[name].data, Stored)}
     generated = with_generated_data(case, storages)
-    ladders = {
+    choices = {
         name: synthetic_values(generated, tensor, 0 if same_seed else seed)
         for seed, (name, tensor) in enumerate(generated.tensors.items())
         if (name in names or repr(tensor) != repr(case.tensors.get(name)))
         and not isinstance(tensor.data, ViewOf)
     }
-    for step in range(max(map(len, ladders.values()))):
-        rungs = {name: rungs[step % len(rungs)] for name, rungs in ladders.items()}
-        changes = {name: replace(generated.tensors[name], data=data) for name, data in rungs.items()}
+    for step in range(max(map(len, choices.values()))):
+        chosen = {name: values[step % len(values)] for name, values in choices.items()}
+        changes = {name: replace(generated.tensors[name], data=data) for name, data in chosen.items()}
         yield without_unused(generated.with_inputs(changes))
 
 

@@ -1,4 +1,4 @@
-"""Where sizes stand in a case, and how a tensor follows a new shape."""
+"""Finds the arguments of a node that are sizes, and gives a tensor a smaller shape."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ _SIZE_KEYWORDS = ("size", "shape", "normalized_shape", "output_size")
 
 
 def with_size_arguments(node: Node, change: Callable[[Any], Any]) -> Node:
-    """`change` gets each argument that holds sizes: a number, or a sequence of them."""
+    """Applies `change` to each of the node's arguments that holds sizes: a number, or a sequence of them."""
     if node.target in (GETITEM, SETITEM):
         index = node.args[1] if isinstance(node.args[1], tuple) else (node.args[1],)
         bounds = [
@@ -63,7 +63,10 @@ def _is_size(leaf: Any) -> bool:
 
 
 def resized(tensor: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """A corner of the tensor. Generated data keeps the order of its dimensions in memory, and closes the gaps."""
+    """Slices the tensor down to `shape`, from index 0 of each dimension.
+
+    Generated data keeps the order of its dimensions in memory, and a dense layout stays dense.
+    """
     if tuple(shape) == tensor.shape:
         return tensor
     data, stride = tensor.data, tensor.stride
@@ -85,7 +88,7 @@ def resized(tensor: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def without_dimension(tensor: Tensor, dimension: int) -> Tensor:
-    """Its first slice along that dimension."""
+    """Returns the tensor's first slice along a dimension, like `select(dimension, 0)`."""
     tensor = resized(tensor, (*tensor.shape[:dimension], 1, *tensor.shape[dimension + 1 :]))
     data = (
         Literal(_squeezed(tensor.data.values, dimension)) if isinstance(tensor.data, Literal) else tensor.data
@@ -103,7 +106,7 @@ def _normalized(tensor: Tensor) -> Tensor:
 
 
 def _numbers(dims: Sequence[Dim]) -> list[int]:
-    """Empty if any is symbolic."""
+    """Returns the sizes as ints, or an empty list if any is symbolic."""
     numbers = [dim for dim in dims if isinstance(dim, int)]
     return numbers if len(numbers) == len(dims) else []
 

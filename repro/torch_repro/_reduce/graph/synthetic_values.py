@@ -20,15 +20,18 @@ _MOST_LITERAL_VALUES = 256
 
 
 def synthetic_values(case: Case, tensor: Tensor, seed: int) -> list[Data]:
-    """The most ordinary values come first, so that a result looks odd only where the bug needs that."""
+    """Lists the values to try, the most ordinary first, so that a result looks odd only where the bug needs that."""
     if tensor.dtype == "bool":
         return [Randint(0, 2, seed), Full(1), Full(0)]
-    rungs = _floats(tensor, seed) if tensor.is_floating else _integers(case, tensor, seed)
-    return list({repr(rung): rung for rung in (*rungs, *_literals(tensor))}.values())
+    values = _floats(tensor, seed) if tensor.is_floating else _integers(case, tensor, seed)
+    return list({repr(data): data for data in (*values, *_literals(tensor))}.values())
 
 
 def is_synthetic(case: Case, tensor: Tensor) -> bool:
-    """A view or a wrapper holds nothing of its own: what it is made from is asked in its turn."""
+    """Whether a tensor holds none of the user's data.
+
+    A view or a wrapper holds nothing of its own: the tensors that it is made from are checked separately.
+    """
     data = tensor.data
     if isinstance(data, Randn | ViewOf | Wrapper):
         return True
@@ -55,8 +58,9 @@ def _integers(case: Case, tensor: Tensor, seed: int) -> Iterator[Data]:
     sizes = {size for other in case.tensors.values() for size in case.shape_of(other) if 2 < size <= high}
     yield from (Randint(0, 2, seed), Full(0), Full(1), Randint(1, 10, seed))
     yield from (Randint(0, size, seed) for size in sorted(sizes))
-    # -100 is the label that PyTorch's losses ignore.
-    yield from (Full(-1), Randint(-9, 0, seed), Randint(-9, 10, seed), Full(-100)) if low else ()
+    if low < 0:
+        # -100 is the label that PyTorch's losses ignore.
+        yield from (Full(-1), Randint(-9, 0, seed), Randint(-9, 10, seed), Full(-100))
     yield from (Full(value) for value in range(2, 10))
     yield from _scales(low, high, seed)
     yield from (Full(high), Full(low))
@@ -70,7 +74,7 @@ def _scales(low: float, high: float, seed: int) -> Iterator[Data]:
 
 
 def _literals(tensor: Tensor) -> Iterator[Data]:
-    """For bugs that need an order, or one odd value among ordinary ones."""
+    """Yields values for a small tensor whose bug needs an order, or one odd value among ordinary ones."""
     sizes = [size for size in tensor.shape if isinstance(size, int)]
     count = math.prod(sizes)
     if len(sizes) < len(tensor.shape) or not 1 < count <= _MOST_LITERAL_VALUES:

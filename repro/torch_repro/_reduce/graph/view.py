@@ -22,7 +22,7 @@ class GraphView:
 
     @property
     def trace(self) -> Trace:
-        """The values of an eager run."""
+        """The values of an eager run. Raises PassCannotRun if the case fails in eager."""
         if self._trace is None:
             raise PassCannotRun
         return self._trace
@@ -33,5 +33,5 @@ class GraphView:
         return self.oracle.aten_forms(self.case)
 
     def of(self, case: Case) -> "GraphView":
-        """A view of another case, such as this one with its regions inlined."""
+        """Returns a view of another case, such as this one with its regions inlined."""
         return self if case is self.case else GraphView(case, self.oracle)

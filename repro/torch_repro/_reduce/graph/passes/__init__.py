@@ -13,7 +13,7 @@ from torch_repro._reduce.graph.passes import (
 )
 from torch_repro._reduce.graph.passes.proposal import GraphPass
 
-# Each runs once, while the graph is large and a verdict is dear.
+# Each runs once, while the graph is large and a verdict is slow.
 OPENING: tuple[GraphPass, ...] = (
     regions.inline_regions,
     sizes.shrink_large_tensors,

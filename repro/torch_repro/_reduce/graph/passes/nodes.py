@@ -7,6 +7,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.causes import stretches
 from torch_repro._case.cut import cut, followers, mode_changes
 from torch_repro._case.graph import Node
+from torch_repro._case.higher_order import bodies_of
 from torch_repro._case.regions import Inlined
 from torch_repro._reduce.graph.passes.proposal import GraphPass, Proposals
 from torch_repro._reduce.graph.view import GraphView
@@ -18,31 +19,36 @@ _FEW_SUSPECTS = 4
 
 def focus_on(suspects: Collection[str]) -> GraphPass:
     def keep_suspects(view: GraphView) -> Proposals:
-        """The nodes that the evidence points at, then more and more of what is around them."""
+        """Keeps only the nodes that the evidence points at, then more and more of what is around them."""
         inlined = Inlined.of(view.case)
         view = view.of(inlined.case)
-        case, everything = view.case, {node.name for node in view.case.graph.nodes}
-        core = callers_of(case, suspects)
-        if not core:
+        case = view.case
+        suspected = callers_of(case, suspects)
+        if not suspected:
             return
-        written_with = {
-            name for stretch in stretches(case) if not core.isdisjoint(stretch) for name in stretch
+        same_stretch = {
+            name for stretch in stretches(case) if not suspected.isdisjoint(stretch) for name in stretch
         }
-        around, regions = set(core), [core, written_with]
-        if len(core) > _FEW_SUSPECTS:
+        groups = [suspected, same_stretch]
+        if len(suspected) > _FEW_SUSPECTS:
             # A fused kernel holds the work of several modules, and the smallest are quick to try.
-            parts = filter(None, (core.intersection(stretch) for stretch in stretches(case)))
-            regions += sorted(parts, key=len)[:_FEW_SUSPECTS]
+            parts = filter(None, (suspected.intersection(stretch) for stretch in stretches(case)))
+            groups += sorted(parts, key=len)[:_FEW_SUSPECTS]
+        links = [
+            (node.name, name)
+            for node in case.graph.nodes
+            for name in node.operands
+            if name in case.graph.node_names
+        ]
+        around = set(suspected)
         for distance in range(1, _DISTANCES[-1] + 1):
-            links = [
-                (node.name, name) for node in case.graph.nodes for name in node.operands if name in everything
-            ]
             around = around.union(*(link for link in links if not around.isdisjoint(link)))
-            regions += [around] if distance in _DISTANCES else []
-        for region in sorted(regions, key=len):
-            for kept in (region, region | mode_changes(view.case.graph, view.trace)):
+            if distance in _DISTANCES:
+                groups.append(around)
+        for group in sorted(groups, key=len):
+            for kept in (group, group | mode_changes(case.graph, view.trace)):
                 # The suspects are always tried alone, as the rest may hold another bug for the search to slide to.
-                if region is core or len(kept) <= len(everything) / 2:
+                if group is suspected or len(kept) <= len(case.graph.node_names) / 2:
                     yield propose(frozenset(kept), part := cut(case, view.trace, kept))
                     if inlined.within:
                         yield propose(("in regions", frozenset(kept)), inlined.restored(part))
@@ -51,41 +57,47 @@ def focus_on(suspects: Collection[str]) -> GraphPass:
 
 
 def callers_of(case: Case, names: Collection[str]) -> set[str]:
-    """The nodes of the graph itself that have these names, or call a subgraph with such a node."""
+    """Returns the nodes of the graph itself that have these names, or call a subgraph with such a node."""
 
     def holds(node: Node) -> bool:
-        bodies = (case.subgraphs[name] for name in node.operands if name in case.subgraphs)
-        return node.name in names or any(holds(inner) for body in bodies for inner in body.nodes)
+        return node.name in names or any(
+            holds(inner) for body in bodies_of(case, node) for inner in body.nodes
+        )
 
     return {node.name for node in case.graph.nodes if holds(node)}
 
 
 def remove_chunks(view: GraphView) -> Proposals:
-    """Removing a half keeps a window, and smaller chunks spare operations that lie far apart."""
+    """Removes halves of the graph, then quarters and so on.
+
+    Removing a half keeps a window, and smaller chunks spare operations that lie far apart.
+    """
     modes = mode_changes(view.case.graph, view.trace)
-    units = [name for name in _units(view) if name not in modes]
-    for chunk in list(chunks(units, smallest=2))[1:]:
+    names = [name for name in _removable_nodes(view) if name not in modes]
+    for chunk in list(chunks(names, smallest=2))[1:]:
         yield _without(view, chunk)
 
 
 def remove_operations(view: GraphView) -> Proposals:
-    if len(units := _units(view)) > 1:
-        for name in reversed(units):
+    if len(names := _removable_nodes(view)) > 1:
+        for name in reversed(names):
             yield _without(view, [name])
 
 
 def remove_regions(view: GraphView) -> Proposals:
-    """A call that enters a mode can often go only with the one that leaves it."""
+    """Removes calls that change a mode, all at once and then in pairs: entering one often needs leaving it."""
     modes = mode_changes(view.case.graph, view.trace)
-    calls = [name for name in _units(view) if name in modes]
-    for region in [calls, *itertools.pairwise(calls)] if len(calls) > 1 else ():
-        yield _without(view, region)
+    if len(calls := [name for name in _removable_nodes(view) if name in modes]) > 1:
+        for group in [calls, *itertools.pairwise(calls)]:
+            yield _without(view, group)
 
 
-def _units(view: GraphView) -> list[str]:
-    led = followers(view.case.graph, view.trace) if len(view.case.graph.nodes) > 1 else {}
-    return [node.name for node in view.case.graph.nodes if node.name not in led]
+def _removable_nodes(view: GraphView) -> list[str]:
+    following = followers(view.case.graph, view.trace) if len(view.case.graph.nodes) > 1 else {}
+    return [node.name for node in view.case.graph.nodes if node.name not in following]
 
 
 def _without(view: GraphView, names: Sequence[str]) -> Proposal[Case]:
-    return Proposal(frozenset(names), cut(view.case, view.trace, set(_units(view)).difference(names)))
+    return Proposal(
+        frozenset(names), cut(view.case, view.trace, set(_removable_nodes(view)).difference(names))
+    )

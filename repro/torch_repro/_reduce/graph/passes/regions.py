@@ -8,12 +8,12 @@ from torch_repro._search.passes import Proposal, propose
 
 
 def inline_regions(view: GraphView) -> Proposals:
-    """Few bugs need a region, and every other pass sees further without it."""
+    """Replaces every region with its body. Few bugs need a region, and the other passes see further without it."""
     yield propose("regions", Inlined.of(view.case).case)
 
 
 def shrink_regions(view: GraphView) -> Proposals:
-    """For a bug that needs its region: operations inside it are cut out, and the rest get their real values."""
+    """Cuts operations out of the regions that a bug needs, and feeds the rest with their real values."""
     inlined = Inlined.of(view.case)
     if not inlined.within:
         return

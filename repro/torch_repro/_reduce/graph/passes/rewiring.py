@@ -17,29 +17,40 @@ from torch_repro._search.passes import Proposal, chunks, propose
 
 
 def bypass_chunks(view: GraphView) -> Proposals:
-    """Shortens a chain between two operations that must stay connected."""
-    computed = {node.name for node in view.case.graph.nodes}
+    """Replaces many operations at once, each with an operand of the same shape and dtype.
+
+    This shortens a chain between two operations that must stay connected.
+    """
+    graph = view.case.graph
+    if len(graph.node_names) <= 2:
+        return
     shortcuts = {}
-    for node in view.case.graph.nodes if len(computed) > 2 else ():
-        alike = [name for name in node.operands if _form(view, name) == (_form(view, node.name) or False)]
+    for node in graph.nodes:
+        alike = [
+            name
+            for name in node.operands
+            if (found := _shape_and_dtype(view, name)) and found == _shape_and_dtype(view, node.name)
+        ]
         if alike:
-            shortcuts[node.name] = max(alike, key=computed.__contains__)
+            # A computed operand is preferred to an input, as it keeps the chain connected.
+            shortcuts[node.name] = next((name for name in alike if name in graph.node_names), alike[0])
     for chunk in chunks(list(shortcuts), smallest=2):
         yield Proposal(
-            frozenset(chunk), _tidied(view, bypassed(view.case.graph, {n: Var(shortcuts[n]) for n in chunk}))
+            frozenset(chunk), _tidied(view, bypassed(graph, {n: Var(shortcuts[n]) for n in chunk}))
         )
 
 
 def bypass_operations(view: GraphView) -> Proposals:
     graph = view.case.graph
-    for node in graph.nodes if len(graph.nodes) > 1 else ():
-        for name in node.operands:
-            if _form(view, node.name) and _form(view, name):
-                yield propose((node.name, name), _tidied(view, bypassed(graph, {node.name: Var(name)})))
+    if len(graph.nodes) > 1:
+        for node in graph.nodes:
+            for name in node.operands:
+                if _shape_and_dtype(view, node.name) and _shape_and_dtype(view, name):
+                    yield propose((node.name, name), _tidied(view, bypassed(graph, {node.name: Var(name)})))
 
 
 def drop_outputs(view: GraphView) -> Proposals:
-    """What is left is the cone of the other outputs."""
+    """Drops outputs, and the operations that only they need."""
     graph = view.case.graph
     if len(graph.result) > 1 or view.trace.writes:
         for chunk in chunks(range(len(graph.result))):
@@ -49,7 +60,7 @@ def drop_outputs(view: GraphView) -> Proposals:
 
 
 def shorten_lists(view: GraphView) -> Proposals:
-    """For `cat`, `stack` and the `_foreach_` operations, whose lists go in step.
+    """Drops items from the tensor lists of `cat`, `stack` and `_foreach_` calls, alike in each list of a call.
 
     A higher-order operator's lists must match its bodies, and a shorter one gives an error that is no bug.
     """
@@ -60,9 +71,10 @@ def shorten_lists(view: GraphView) -> Proposals:
             for item in node.args
             if isinstance(item, list | tuple) and any(map(view.trace.has_tensor, variables(item)))
         ]
-        for chunk in list(chunks(range(len(lists[0]))))[1:] if lists else ():
-            kept = [position for position in range(len(lists[0])) if position not in chunk]
-            if shorter := _with_positions(graph, node, len(lists[0]), kept):
+        length = len(lists[0]) if lists else 0
+        for chunk in list(chunks(range(length)))[1:]:
+            kept = [position for position in range(length) if position not in chunk]
+            if shorter := _with_positions(graph, node, length, kept):
                 yield Proposal(
                     frozenset((node.name, repr(lists[0][n])) for n in chunk), _tidied(view, shorter)
                 )
@@ -85,7 +97,7 @@ def drop_keywords(view: GraphView) -> Proposals:
 
 
 def _with_positions(graph: Function, node: Node, length: int, kept: list[int]) -> Function | None:
-    """None if a result that would be lost is read by another operation."""
+    """Keeps only these positions of the node's lists. Returns None if another operation reads a lost result."""
 
     def shorten(item: Any) -> Any:
         in_step = isinstance(item, list | tuple) and len(item) == length
@@ -105,7 +117,7 @@ def _with_positions(graph: Function, node: Node, length: int, kept: list[int]) -
     return shorter if lost.isdisjoint(shorter.used) else None
 
 
-def _form(view: GraphView, name: str) -> tuple[Any, ...] | None:
+def _shape_and_dtype(view: GraphView, name: str) -> tuple[Any, ...] | None:
     value = view.trace.values.get(name)
     return (value.layout.shape, value.layout.dtype) if isinstance(value, Held) else None
 

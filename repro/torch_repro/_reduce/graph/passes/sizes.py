@@ -1,4 +1,4 @@
-"""Passes that make tensors small. A size is changed wherever it stands, so that the graph still fits together."""
+"""Passes that make tensors small. A size is changed wherever it occurs, so that the shapes still fit together."""
 
 import functools
 import math
@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from torch_repro._case.case import Case
-from torch_repro._case.graph import Node
 from torch_repro._case.inputs import Randint, Stored, Symbol, Tensor, Wrapper, dense_strides
 from torch_repro._reduce.graph.passes.proposal import Proposals
 from torch_repro._reduce.graph.shapes import (
@@ -28,13 +27,13 @@ _LARGE_BOUNDS = (64, 1 << 16)
 
 
 def shrink_large_tensors(view: GraphView) -> Proposals:
-    """The time and memory of every later verdict follow their size."""
+    """Caps every size if a tensor is large, as the time and memory of each later verdict depend on it."""
     case, tensors = view.case, view.case.tensors.values()
     if any(isinstance(tensor.data, Wrapper) for tensor in tensors):
         return
     if any(math.prod(case.shape_of(tensor)) > _LARGE_ELEMENTS for tensor in tensors):
         for bound in _LARGE_BOUNDS:
-            yield propose(bound, _mapped(case, functools.partial(min, bound)))
+            yield propose(bound, _with_all_sizes(case, functools.partial(min, bound)))
 
 
 def shrink_sizes(view: GraphView) -> Proposals:
@@ -43,16 +42,19 @@ def shrink_sizes(view: GraphView) -> Proposals:
         return
     yield propose("scalars", _with_tensors(case, _as_scalar))
     for bound in (1, 2):
-        yield propose(("at most", bound), _mapped(case, functools.partial(min, bound)))
+        yield propose(("at most", bound), _with_all_sizes(case, functools.partial(min, bound)))
     sizes = _sizes(case)
     for size in sizes:
         for target in dict.fromkeys(target for target in (1, 2, (size + 1) // 2) if target < size):
-            yield propose(("equal", size, target), _mapped(case, functools.partial(_equal, size, target)))
+            yield propose(
+                ("equal", size, target), _with_all_sizes(case, functools.partial(_equal, size, target))
+            )
             if any(other > size and other % size == 0 for other in sizes) and any(
-                map(size_arguments, _nodes(case))
+                map(size_arguments, case.all_nodes)
             ):
                 yield propose(
-                    ("multiple", size, target), _mapped(case, functools.partial(_multiple, size, target))
+                    ("multiple", size, target),
+                    _with_all_sizes(case, functools.partial(_multiple, size, target)),
                 )
     # Two dimensions may have one size by chance.
     for name, tensor in case.tensors.items():
@@ -68,26 +70,23 @@ def shrink_sizes(view: GraphView) -> Proposals:
 
 
 def drop_dimensions(view: GraphView) -> Proposals:
-    """Dimensions of size 1, counted from the end as broadcasting does."""
+    """Drops dimensions of size 1, counted from the end as broadcasting does."""
     case = view.case
     rank = max((len(tensor.shape) for tensor in case.tensors.values()), default=0)
     yield propose("leading", _with_tensors(case, _without_leading_ones))
     for axis in range(-rank, 0):
         shorter = _with_tensors(case, functools.partial(_squeezed, axis))
         nodes = tuple(
-            with_size_arguments(node, functools.partial(_unlisted, axis)) for node in case.graph.nodes
+            with_size_arguments(node, functools.partial(_without_unit_size, axis))
+            for node in case.graph.nodes
         )
         yield propose((rank, axis), replace(shorter, graph=replace(case.graph, nodes=nodes)))
-
-
-def _nodes(case: Case) -> list[Node]:
-    return [node for function in case.functions for node in function.nodes]
 
 
 def _sizes(case: Case) -> list[int]:
     sizes = {dim for tensor in case.tensors.values() for dim in tensor.shape if isinstance(dim, int)}
     sizes |= {symbol.value for symbol in case.symbols.values()}
-    sizes |= {size for node in _nodes(case) for size in size_arguments(node)}
+    sizes |= {size for node in case.all_nodes for size in size_arguments(node)}
     return sorted((size for size in sizes if size > 1), reverse=True)
 
 
@@ -96,11 +95,11 @@ def _equal(old: int, new: int, size: int) -> int:
 
 
 def _multiple(old: int, new: int, size: int) -> int:
-    """A view may have merged the dimension with others."""
+    """Scales a multiple of `old` to the same multiple of `new`. A view may have merged the dimension with others."""
     return size // old * new if size % old == 0 else size
 
 
-def _mapped(case: Case, change: Callable[[int], int]) -> Case:
+def _with_all_sizes(case: Case, change: Callable[[int], int]) -> Case:
     shrunk = {size: change(size) for size in _sizes(case) if change(size) < size}
 
     def tensor(item: Tensor) -> Tensor:
@@ -114,9 +113,7 @@ def _mapped(case: Case, change: Callable[[int], int]) -> Case:
         value = max(shrunk[item.value], item.low or _SMALLEST_SYMBOL) if item.value in shrunk else item.value
         return replace(item, value=value, hint=None if item.hint == value else item.hint)
 
-    for function in case.functions:
-        nodes = tuple(with_sizes(node, lambda size: shrunk.get(size, size)) for node in function.nodes)
-        case = case.with_function(replace(function, nodes=nodes))
+    case = case.map_nodes(lambda node: with_sizes(node, lambda size: shrunk.get(size, size)))
     return _with_tensors(case, tensor).with_inputs(
         {name: symbol(item) for name, item in case.symbols.items()}
     )
@@ -144,7 +141,7 @@ def _narrowed(axis: int, old: int, new: int, tensor: Tensor) -> Tensor:
 
 
 def _tail(axis: int, size: int, tensor: Tensor) -> Tensor:
-    """The second half, as the value that the bug needs may be there."""
+    """Keeps the second half along an axis, as the value that the bug needs may be there."""
     shorter = _narrowed(axis, size, size - size // 2, tensor)
     dims = [dim for dim in tensor.dims if isinstance(dim, int)]
     if shorter is tensor or not isinstance(tensor.data, Stored) or len(dims) != len(tensor.dims):
@@ -163,7 +160,7 @@ def _without_leading_ones(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _unlisted(axis: int, sizes: Any) -> Any:
+def _without_unit_size(axis: int, sizes: Any) -> Any:
     if isinstance(sizes, tuple | list) and len(sizes) >= -axis and sizes[axis] == 1:
         return type(sizes)(size for position, size in enumerate(sizes, -len(sizes)) if position != axis)
     return sizes

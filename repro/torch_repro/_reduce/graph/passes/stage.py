@@ -1,4 +1,4 @@
-"""The pass that tries the other stage."""
+"""The pass that moves a case between the Dynamo and ATen stages."""
 
 from dataclasses import replace
 
@@ -8,11 +8,14 @@ from torch_repro._search.passes import propose
 
 
 def change_stage(view: GraphView) -> Proposals:
-    """Any graph can be given to `torch.compile`. An ATen graph is simpler only if it has fewer operations."""
+    """Proposes an ATen graph as a Dynamo case, or the ATen graphs that a Dynamo case is compiled through.
+
+    Any graph can be given to `torch.compile`. An ATen graph is simpler only if it has fewer operations.
+    """
     case = view.case
     if case.stage != "dynamo":
         yield propose("dynamo", replace(case, stage="dynamo").with_state(aten={}))
     elif case.op_count > 1 and case.state.backend == "inductor":
-        for index, form in enumerate(view.aten_forms):
-            if form.op_count < case.op_count:
-                yield propose(index, form)
+        for index, lowered in enumerate(view.aten_forms):
+            if lowered.op_count < case.op_count:
+                yield propose(index, lowered)

@@ -1,4 +1,4 @@
-"""Passes that drop what surrounds the graph. What they leave is needed by the bug."""
+"""Passes that drop the backward pass, the settings and the user's code. What they leave is needed by the bug."""
 
 import functools
 from dataclasses import replace

@@ -30,7 +30,7 @@ _IN_PLACE = tuple(target.replace(".", ".i").rstrip("_") for target in syntax.BIN
 
 
 def inline_subgraphs(view: GraphView) -> Proposals:
-    """Puts a body in the place of its operator."""
+    """Replaces the call of a higher-order operator with one of its bodies."""
     case, aliased = view.case, aliased_results(view.case)
     for function in case.functions:
         for node in function.nodes:
@@ -41,28 +41,31 @@ def inline_subgraphs(view: GraphView) -> Proposals:
 
 
 def drop_subgraph_results(view: GraphView) -> Proposals:
-    """Results that no caller reads go, with the operations that only feed them."""
-    return _in_chunks(view.case, signatures.spare_results(view.case))
+    """Drops the results that no caller reads, with the operations that only feed them."""
+    return _in_chunks(view.case, signatures.unused_results(view.case))
 
 
 def drop_subgraph_arguments(view: GraphView) -> Proposals:
-    """Parameters that no body reads go, with their operands at each call."""
-    return _in_chunks(view.case, signatures.spare_parameters(view.case))
+    """Drops the parameters that no body reads, with their operands at each call."""
+    return _in_chunks(view.case, signatures.unused_parameters(view.case))
 
 
 def drop_block_masks(view: GraphView) -> Proposals:
-    """Gives `flex_attention` the mask that stands for none. Dynamo builds even that with some 30 operations."""
+    """Gives `flex_attention` a constant mask that masks nothing. Dynamo builds even that with some 30 operations."""
     case = view.case
     calls = [node.name for node in case.graph.nodes if Attention.of(case, node)]
     return _in_chunks(case, {name: functools.partial(_unmasked, name) for name in calls})
 
 
 def shrink_subgraphs(view: GraphView) -> Proposals:
-    """A body's values change from call to call, so an operation is replaced by another value of the body."""
+    """Replaces an operation in a body with another value of that body.
+
+    A body's values change from call to call, so no recorded value can be fed in.
+    """
     case, aliased = view.case, aliased_results(view.case)
     for body in case.subgraphs.values():
         pure = {node.name for node in body.nodes if not node.op.endswith("_") and node.op != "setitem"}
-        # In a pick's place would stand its whole tuple, and Dynamo makes no body that returns one.
+        # Picks are skipped: the whole tuple would take their place, and Dynamo makes no body that returns one.
         for node in reversed(operations(body)):
             operands = [name for name in node.operands if name not in case.subgraphs]
             for name in dict.fromkeys([*body.params[:1], *operands, *body.params[:3]]):
@@ -77,7 +80,7 @@ def _in_chunks(case: Case, edits: dict[Hashable, Edit]) -> Proposals:
 
 
 def _ways_to_inline(case: Case, call: Node) -> Iterator[tuple[Function, Sequence[Any]]]:
-    """Bodies that return what the call does, each with its arguments."""
+    """Yields each body that could replace the call, with the arguments for its parameters."""
     bodies = bodies_of(case, call)
     if not bodies or Attention.of(case, call):
         return
@@ -92,11 +95,11 @@ def _ways_to_inline(case: Case, call: Node) -> Iterator[tuple[Function, Sequence
             leaf for leaf in leaves(call.args) if isinstance(leaf, Var) and leaf.name not in case.subgraphs
         ]
         for body in bodies:
-            count = len(body.params)
-            for start in dict.fromkeys((len(given) - count, 0) if count <= len(given) else ()):
-                yield body, given[start : start + count]
-                if is_list(body.result) and body.result:
-                    yield replace(body, result=body.result[0]), given[start : start + count]
+            if (count := len(body.params)) <= len(given):
+                for start in dict.fromkeys((len(given) - count, 0)):
+                    yield body, given[start : start + count]
+                    if is_list(body.result) and body.result:
+                        yield replace(body, result=body.result[0]), given[start : start + count]
 
 
 def _inlined(case: Case, caller: Function, call: Node, body: Function, arguments: Sequence[Any]) -> Function:
@@ -117,12 +120,12 @@ def _inlined(case: Case, caller: Function, call: Node, body: Function, arguments
             replacements[node.name] = whole[node.args[1]]
     whole_body = replace(caller, nodes=nodes)
     # What was computed only for the operator, such as its predicate, goes with it.
-    spare = {*caller.used, *body.used} - _writers(whole_body)
-    return without_dead_nodes(bypassed(whole_body, replacements), spare)
+    removable = {*caller.used, *body.used} - _writers(whole_body)
+    return without_dead_nodes(bypassed(whole_body, replacements), removable)
 
 
 def _writers(function: Function) -> set[str]:
-    """Nodes that may matter though nothing reads their results."""
+    """Returns the in-place operations, which may matter though nothing reads their results."""
     return {node.name for node in function.nodes if node.op.endswith("_") or node.target in _IN_PLACE}
 
 
@@ -133,9 +136,12 @@ def _unmasked(name: str, case: Case) -> Case:
     namer = Namer.beside(case)
     counts, indices, mask_mod = namer("num_blocks"), namer("indices"), namer(f"{SUBGRAPH_PREFIX}no_mask")
     params = tuple(map(namer, ("batch", "head", "query_index", "key_index")))
-    keywords = {"dtype": Ref("torch.bool")}
     true = replace(
-        call, name=namer("new_ones"), target=".new_ones", args=(Var(params[0]), ()), kwargs=keywords
+        call,
+        name=namer("new_ones"),
+        target=".new_ones",
+        args=(Var(params[0]), ()),
+        kwargs={"dtype": Ref("torch.bool")},
     )
     # One block holds everything, so the keys' side and the queries' side are alike.
     side = (Var(counts), Var(indices), None, None)

@@ -34,12 +34,14 @@ def make_static(view: GraphView) -> Proposals:
     loose: dict[Hashable, Edit] = {("guards",): lambda case: replace(case, guards=())} if case.guards else {}
     for name, symbol in case.symbols.items():
         if symbol != Symbol(symbol.value):
-            loose["unbounded", name] = functools.partial(_declared, name, Symbol(symbol.value))
+            loose["unbounded", name] = functools.partial(
+                Case.with_inputs, changes={name: Symbol(symbol.value)}
+            )
     yield from in_chunks(case, loose)
 
 
 def generate_values(view: GraphView) -> Proposals:
-    """So that a result needs no blob, and holds none of the user's data."""
+    """Replaces saved values with generated ones, so that a result needs no blob and holds none of the user's data."""
     case = view.case
     saved = [name for name, tensor in case.tensors.items() if isinstance(tensor.data, Stored | Literal)]
     seeds = {name: seed for seed, name in enumerate(case.tensors)}
@@ -58,18 +60,18 @@ def make_plain(view: GraphView) -> Proposals:
     case = view.case
     edits: dict[Hashable, Edit] = {}
     for seed, (name, tensor) in enumerate(case.tensors.items()):
-        for changes in _plainer(tensor, seed):
+        for changes in _simplifications(tensor, seed):
             if replace(tensor, **changes) != tensor:
                 edits[name, *changes] = functools.partial(_changed, name, changes)
     edits |= {
-        (name, "passed"): functools.partial(_passed, name)
+        (name, "passed"): functools.partial(_as_parameter, name)
         for name in case.attributes
         if name in case.graph.used
     }
     return in_chunks(case, dict(sorted(edits.items(), key=lambda edit: str(edit[0][1:]))))  # type: ignore[index]
 
 
-def _plainer(tensor: Tensor, seed: int) -> Iterator[dict[str, Any]]:
+def _simplifications(tensor: Tensor, seed: int) -> Iterator[dict[str, Any]]:
     yield from ({"role": ""}, {"requires_grad": False, "leaf": True}, {"neg": False, "conj": False})
     if isinstance(tensor.data, ViewOf | Wrapper):
         yield {"data": Randn(seed) if tensor.is_floating else Full(1)}
@@ -96,12 +98,12 @@ def _literal(tensor: Tensor, contents: Contents, seed: int) -> Data | None:
 
 
 def _positive(tensor: Tensor, contents: Contents, seed: int) -> Data | None:
-    """For what a root, a logarithm or a divisor reads."""
+    """Gives positive values, for a tensor that is a divisor or the operand of a root or a logarithm."""
     return Randint(1, 10, seed) if tensor.is_floating and contents.values is None else Full(1)
 
 
 def _shared_as_views(case: Case) -> dict[Hashable, Edit]:
-    """Tensors that must share a storage become views of one generated tensor."""
+    """Returns edits that turn tensors which must share a storage into views of one generated tensor."""
 
     def rebase(storage: str, readers: list[str], case: Case) -> Case:
         first = case.tensors[readers[0]]
@@ -128,9 +130,5 @@ def _changed(name: str, changes: dict[str, Any], case: Case) -> Case:
     return case.with_inputs({name: replace(case.tensors[name], **changes)})
 
 
-def _declared(name: str, symbol: Symbol, case: Case) -> Case:
-    return case.with_inputs({name: symbol})
-
-
-def _passed(name: str, case: Case) -> Case:
+def _as_parameter(name: str, case: Case) -> Case:
     return replace(case, graph=replace(case.graph, params=(*case.graph.params, name)))

@@ -10,8 +10,9 @@ from torch_repro._search.passes import propose
 
 
 def tidy_up(view: GraphView) -> Proposals:
-    """Few bugs need the saved values, the user's code, or what the program happened to run under."""
+    """Drops the saved values, the user's code and the settings that the user did not choose. Few bugs need any."""
     case = next((proposal.case for proposal in generate_values(view)), view.case)
     for setting in settings_of(case.state):
-        case = case if setting.is_chosen else replace(case, state=setting.dropped_from(case.state))
+        if not setting.is_chosen:
+            case = replace(case, state=setting.dropped_from(case.state))
     yield propose("tidy", replace(case, imports=(), prelude=()))
