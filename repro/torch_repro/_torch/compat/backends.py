@@ -1,4 +1,4 @@
-"""Names the backend that Dynamo was given, and calls one at each stage."""
+"""Identifies the backend that Dynamo was given, and compiles a graph with a backend at each stage."""
 
 import contextlib
 import tempfile
@@ -11,7 +11,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends import registry
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
-from torch._inductor import compile_fx
+from torch._inductor import codecache, compile_fx
 from torch._inductor.virtualized import V
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -21,7 +21,7 @@ from torch_repro._torch.compat.tracing import Tracing
 
 Compiled = Callable[..., Any]
 
-# What lowering reads of an ATen graph's keywords and of its output node.
+# What lowering reads from the keywords of `compile_fx_inner`, and from the metadata of the graph's output node.
 ATEN_KEYWORDS = ("is_backward", "is_inference", "static_input_idxs", "cpp_wrapper", "layout_opt")
 VISIBLE_OUTPUTS = "user_visible_output_idxs"
 
@@ -40,9 +40,10 @@ def our_tracing() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Backend:
-    """What `torch.compile` was given. For Inductor, `mode=` has already become options.
+    """The backend and options that `torch.compile` was given.
 
-    `context` says that Dynamo entered the backend's `backend_ctx_ctor`, which `torch.compile` hides from it.
+    For Inductor, `mode=` has already become options. `context` says that Dynamo entered the backend's
+    `backend_ctx_ctor`, which `torch.compile` hides from it.
     """
 
     backend: Any
@@ -65,14 +66,17 @@ def identify(compiler: Any) -> Backend:
 
 
 def _registered_name(function: Any) -> Any:
-    """torch's own backends go by name. Another's name means nothing until its module is imported."""
+    """Returns the name of one of torch's own backends, and any other backend as it is.
+
+    The name of a third-party backend means nothing until its module is imported.
+    """
     if getattr(function, "__module__", "").startswith("torch."):
         return next((name for name, known in registry._COMPILER_FNS.items() if known is function), function)
     return function
 
 
 def look_up(backend: Any) -> Any:
-    """Raises for a name that nobody has registered."""
+    """Returns the backend's function. Raises for a name that nobody has registered."""
     return registry.lookup_backend(backend)
 
 
@@ -87,15 +91,15 @@ def _compiler(backend: Backend) -> Any:
 
 
 def compile_dynamo(
-    backend: Backend, module: torch.fx.GraphModule, examples: Sequence[Any], world: Tracing
+    backend: Backend, module: torch.fx.GraphModule, examples: Sequence[Any], tracing: Tracing
 ) -> Compiled:
-    with world.active():
+    with tracing.active():
         compiled: Compiled = _compiler(backend)(module, list(examples))
     return compiled
 
 
 def asks_for_retrace(error: BaseException) -> bool:
-    """The backend wants Dynamo to trace again with a float made constant, and has noted which."""
+    """Says whether the backend asks Dynamo to trace again with a float made constant. It has noted which float."""
     return isinstance(error, TensorifyScalarRestartAnalysis)
 
 
@@ -107,31 +111,31 @@ def compile_aten(
     backend: Backend,
     module: torch.fx.GraphModule,
     examples: Sequence[Any],
-    world: Tracing,
+    tracing: Tracing,
     keywords: dict[str, Any],
 ) -> Compiled:
     with our_tracing():
-        fakes = [world.fake(example) for example in examples]
-    with world.active(), torch._inductor.config.patch(_compiler(backend).config):
+        fakes = [tracing.fake(example) for example in examples]
+    with tracing.active(), torch._inductor.config.patch(_compiler(backend).config):
         with our_tracing():
-            traced = _trace_aten(module, fakes, world, keywords)
+            traced = _trace_aten(module, fakes, tracing, keywords)
         passed = {name: keywords[name] for name in ATEN_KEYWORDS if name in keywords}
         passed["static_input_idxs"] = [n for n in passed.get("static_input_idxs", ()) if n < len(fakes)]
-        with V.set_fake_mode(world.mode):
+        with V.set_fake_mode(tracing.mode):
             boxed = compile_fx.compile_fx_inner(traced, fakes, **passed)
     return lambda *arguments: boxed(list(arguments))
 
 
 def _trace_aten(
-    module: torch.fx.GraphModule, fakes: list[Any], world: Tracing, keywords: dict[str, Any]
+    module: torch.fx.GraphModule, fakes: list[Any], tracing: Tracing, keywords: dict[str, Any]
 ) -> torch.fx.GraphModule:
-    """Tracing it again gives every node, in subgraphs too, the values that lowering reads."""
+    """Traces an ATen graph again, so that every node, in subgraphs too, has the metadata that lowering reads."""
     with (
-        world.mode,
+        tracing.mode,
         # Some of the shape functions that are written in C++ refuse symbolic sizes.
         enable_python_dispatcher(),
         torch.fx.traceback.preserve_node_meta(),
-        patched(world.mode, "allow_non_fake_inputs", True),
+        patched(tracing.mode, "allow_non_fake_inputs", True),
     ):
         traced = make_fx(torch.fx.Interpreter(module).run)(*fakes)
     operators = {getattr(node.target, "_opname", "") for node in traced.graph.nodes}
@@ -149,11 +153,12 @@ def _trace_aten(
 def compile_ahead_of_time(
     backend: Backend, module: torch.fx.GraphModule, examples: Sequence[Any], dynamic: Sequence[Sequence[int]]
 ) -> Callable[[], Compiled]:
-    """Exports and builds a package, and gives the function that loads it."""
+    """Exports the graph, builds an AOTInductor package, and returns a function that loads it."""
     dims = [dict.fromkeys(positions, torch.export.Dim.AUTO) or None for positions in dynamic]
     with our_tracing():
-        shapes = tuple(dims) if any(dims) else None
-        program = torch.export.export(module, tuple(examples), dynamic_shapes=shapes)
+        program = torch.export.export(
+            module, tuple(examples), dynamic_shapes=tuple(dims) if any(dims) else None
+        )
     directory = tempfile.TemporaryDirectory()
     package = str(Path(directory.name) / "model.pt2")
     torch._inductor.aoti_compile_and_package(
@@ -177,7 +182,7 @@ def compiled_autograd(backend: Backend) -> Iterator[None]:
 
 
 class StoppedBeforeBuild(BaseException):
-    """Not an Exception, so that the compiler lets it through."""
+    """Ends a compilation early. It is not an Exception, so that the compiler lets it through."""
 
 
 @contextlib.contextmanager
@@ -194,8 +199,6 @@ def stopping_before_build() -> Iterator[None]:
 
 def stopping_after_headers() -> contextlib.AbstractContextManager[None]:
     """Ends a compilation once the headers that all kernels share are precompiled."""
-    from torch._inductor import codecache
-
     build = codecache._worker_compile_cpp
 
     def only_headers(lock: str, *args: Any, **kwargs: Any) -> Any:

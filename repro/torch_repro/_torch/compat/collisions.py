@@ -1,4 +1,4 @@
-"""Where an indexed write has several values for one element, torch leaves open which of them wins."""
+"""Finds indexed writes that give one element several values. torch leaves undefined which value is kept."""
 
 from typing import Any
 
@@ -7,18 +7,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _aten = torch.ops.aten
 
-# What a graph calls such writes.
+# The names that indexed writes have in a graph.
 INDEXED_WRITES = ("setitem", "index_put", "_unsafe_index_put", "scatter", "index_copy", "put")
 
 
-class OtherWinners(TorchDispatchMode):
-    """Changes each element that was given different values, and so all that depends on which of them won."""
+class CollisionPerturber(TorchDispatchMode):
+    """A mode that changes each element to which an indexed write gave different values.
+
+    Every result that depends on which value was kept then changes too. `collided` says whether there was such an
+    element.
+    """
 
     supports_higher_order_operators = True
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.collided = False
+    collided = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -35,9 +36,12 @@ class OtherWinners(TorchDispatchMode):
 
 
 def _as_sum(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, torch.Tensor] | None:
-    """The same write as a function that adds values to a tensor, and the values. None for any other call."""
+    """Returns a function that does the same indexed write by adding, and the values that are written.
+
+    Returns None for any call but an indexed write that overwrites.
+    """
     name = getattr(func, "overloadpacket", func).__name__.strip("_")
-    accumulates = kwargs.get("accumulate") or args[3:4] == (True,) if name.endswith("put") else False
+    accumulates = name.endswith("put") and (kwargs.get("accumulate") or args[3:4] == (True,))
     if accumulates or "out" in kwargs:
         return None
     if name in ("index_put", "unsafe_index_put"):

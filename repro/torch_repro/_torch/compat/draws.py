@@ -31,13 +31,14 @@ _FILLING = (
 @contextlib.contextmanager
 def in_logical_order(device: str) -> Iterator[None]:
     key = device.partition(":")[0].upper()
-    wrappers: dict[str, Any] = dict.fromkeys(_FILLING, _fill) | {"native_dropout": _drop}
+    wrappers: dict[str, Any] = dict.fromkeys(_FILLING, _fill) | {"native_dropout": _dropout}
     with torch.library._scoped_library("aten", "IMPL") as library:
-        # torch warns that a kernel is overridden.
-        with warnings.catch_warnings(action="ignore"):
-            for name, wrapper in wrappers.items() if key in ("CPU", "CUDA") else ():
-                kernel = torch.library.get_kernel(f"aten::{name}", key)
-                library.impl(name, functools.partial(wrapper, kernel), key, with_keyset=True)
+        if key in ("CPU", "CUDA"):
+            # torch warns that a kernel is overridden.
+            with warnings.catch_warnings(action="ignore"):
+                for name, wrapper in wrappers.items():
+                    kernel = torch.library.get_kernel(f"aten::{name}", key)
+                    library.impl(name, functools.partial(wrapper, kernel), key, with_keyset=True)
         yield
 
 
@@ -48,6 +49,6 @@ def _fill(kernel: Any, keys: Any, tensor: torch.Tensor, *args: Any, **kwargs: An
     return tensor.copy_(kernel.call_boxed(keys, dense, *args, **kwargs))
 
 
-def _drop(kernel: Any, keys: Any, tensor: torch.Tensor, *args: Any) -> Any:
+def _dropout(kernel: Any, keys: Any, tensor: torch.Tensor, *args: Any) -> Any:
     results = kernel.call_boxed(keys, tensor.contiguous(), *args)
     return tuple(torch.empty_like(tensor, dtype=result.dtype).copy_(result) for result in results)

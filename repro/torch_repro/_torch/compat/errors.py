@@ -1,4 +1,4 @@
-"""Reads torch's exceptions."""
+"""Unwraps the exceptions of Dynamo and Inductor, and tells where they came from."""
 
 import re
 import traceback
@@ -29,7 +29,7 @@ _PLUMBING = (
 
 
 def chain(error: BaseException) -> list[BaseException]:
-    """The error, then what each wrapper holds, down to the real cause."""
+    """Returns the error, then the one inside each of the compiler's wrapper exceptions, down to the real cause."""
     errors = [error]
     while isinstance(error, _WRAPPERS):
         inner = getattr(error, "inner_exception", None) or error.__cause__ or error.__context__
@@ -40,7 +40,7 @@ def chain(error: BaseException) -> list[BaseException]:
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """Like `chain`, but through any `raise ... from` too."""
+    """Returns the errors of `chain`, and goes on through any `raise ... from` too."""
     errors = chain(error)
     while (inner := errors[-1].__cause__) and inner not in errors:
         errors += chain(inner)
@@ -56,13 +56,16 @@ def is_plumbing(file: str) -> bool:
 
 
 def came_from_compiling(error: BaseException) -> bool:
-    """The backward graph is compiled when it first runs, so the time of an error does not tell."""
+    """Says whether the error was raised while a backend compiled a graph.
+
+    It goes by the traceback, not by when the error came, since a backward graph is compiled when it first runs.
+    """
     names = {frame.f_code.co_name for link in chain(error) for frame in frames(link)}
     return isinstance(error, _WRAPPERS) or bool(names & _COMPILING)
 
 
 def came_from_building(error: BaseException) -> bool:
-    """Whether it was raised while generated code was written to the cache, built or loaded."""
+    """Says whether the error was raised while generated code was written to the cache, built or loaded."""
     cause = chain(error)[-1]
     files = (frame.f_code.co_filename for frame in frames(cause))
     in_inductor = [file for file in files if "/torch/_inductor/" in file]
@@ -71,7 +74,7 @@ def came_from_building(error: BaseException) -> bool:
 
 
 def is_control_flow(error: BaseException) -> bool:
-    """What a backend raises to make Dynamo trace again, break the graph or skip the frame."""
+    """Says whether a backend raised this to make Dynamo trace again, break the graph or skip the frame."""
     return isinstance(
         error, (exc.RestartAnalysis, exc.SkipFrame, exc.Unsupported, *exc.exceptions_allowed_to_be_fallback)
     )
@@ -86,10 +89,13 @@ def lacks_compiler(error: BaseException) -> bool:
 
 
 def traced_stack(error: BaseException) -> list[traceback.FrameSummary]:
-    """The user's frames that Dynamo was tracing."""
+    """Returns the user's frames that Dynamo was tracing when it raised the error."""
     return list(getattr(error, "real_stack", None) or [])
 
 
 def without_resuming(function: str) -> str:
-    """The user's name for a function. What follows a graph break gets another, with a line number in it."""
+    """Returns the user's name for a function, given the name of a resume function.
+
+    Dynamo names the code after a graph break `torch_dynamo_resume_in_NAME_at_LINE`.
+    """
     return re.sub(r"^(torch_dynamo_resume_in_)+(.+?)(_at_\d+)+$", r"\2", function)

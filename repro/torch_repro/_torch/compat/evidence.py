@@ -1,4 +1,4 @@
-"""Leads from what the compiler was working on back to the graph's nodes."""
+"""Maps what the compiler was working on, such as a kernel or a buffer, back to the graph's nodes."""
 
 import contextlib
 import functools
@@ -32,12 +32,12 @@ class Kernel:
 
 
 def tag(node: torch.fx.Node, name: str) -> None:
-    """Stack traces are what the compiler passes on from a node to those derived from it."""
+    """Writes `name` into the node's stack trace, which the compiler passes on to the nodes derived from it."""
     node.meta["stack_trace"] = f'  File "<repro>", line 1, in {name}\n    {name}\n'
 
 
 def origins(item: Any) -> list[str]:
-    """The tags of the nodes that a node, match, buffer or scheduled loop came from."""
+    """Returns the tags of the nodes that an FX node, a pattern match, a buffer or a scheduler node came from."""
     if isinstance(item, torch.fx.Node):
         return _TAG.findall(item.meta.get("stack_trace") or "")
     if isinstance(item, Match):
@@ -73,9 +73,10 @@ def watching_kernels(seen: Callable[[Kernel], None]) -> Iterator[None]:
 def watching_calls(
     kernels: list[Kernel], running: Callable[[tuple[str, ...]], None]
 ) -> contextlib.AbstractContextManager[None]:
-    """Reports the nodes of each C++ kernel as it is called, and none when it returns.
+    """Calls `running` with the nodes of each C++ kernel as it starts, and with no nodes when it returns.
 
-    The stack cannot tell: when two threads of a kernel abort, the process ends before it is printed.
+    A stack dump cannot tell which kernel crashed: when two threads of a kernel abort, the process ends before the
+    stack is printed.
     """
     load = GraphLowering._compile_to_module_lines
 
@@ -96,7 +97,7 @@ def watching_calls(
 
 
 def suspects(error: BaseException, kernels: list[Kernel]) -> list[str]:
-    """The nodes that were being compiled, or whose kernel was being built, when `error` was raised."""
+    """Returns the nodes that were being compiled, or whose kernel was being built, when `error` was raised."""
     cause = errors.chain(error)[-1]
     if errors.compiler_output(cause) is not None:
         sources = [Path(part) for part in getattr(cause, "cmd", ()) if part.endswith(".cpp")]
@@ -110,5 +111,5 @@ def suspects(error: BaseException, kernels: list[Kernel]) -> list[str]:
 
 
 def _body(source: str) -> str:
-    """A kernel's statements, which survive its being renamed and indented."""
+    """Returns a C++ kernel's body without spaces or comments, so that renaming and indenting do not change it."""
     return re.sub(r"\s+|//.*|#pragma CMT.*", "", source[source.find("{", source.find('extern "C"')) :])

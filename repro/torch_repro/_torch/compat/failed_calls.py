@@ -1,4 +1,4 @@
-"""The call of a torch function that a tracer was making on fake tensors when it raised."""
+"""Finds the call of a torch function that a tracer was making on fake tensors when it raised."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,10 @@ _KEY = "torch_repro_failed_call"
 
 @dataclass(frozen=True)
 class FailedCall:
-    """`target` is a function, or the name of a method. `autocast` has the dtype for each device."""
+    """A call that raised during tracing, with the autocast and grad modes that it was made in.
+
+    `target` is a function, or the name of a method. `autocast` has the dtype for each device.
+    """
 
     target: Any
     args: tuple[Any, ...]
@@ -29,7 +32,10 @@ class FailedCall:
 
 
 def noting_failure(run_node: Any, tracer: Any, node: Any, args: Any, kwargs: Any, *rest: Any) -> Any:
-    """Wraps Dynamo's `run_node`. By the time that its error arrives, Dynamo has left the program's autocast."""
+    """Wraps Dynamo's `run_node`, and records a call that raises on its node.
+
+    It cannot be recorded later: by the time that the error arrives, Dynamo has left the program's autocast.
+    """
     try:
         return run_node(tracer, node, args, kwargs, *rest)
     except Exception:
@@ -40,18 +46,18 @@ def noting_failure(run_node: Any, tracer: Any, node: Any, args: Any, kwargs: Any
 
 def failed_call(error: BaseException) -> FailedCall | None:
     for frame in (frame for link in errors.causes(error) for frame in errors.frames(link)):
-        name, variables = frame.f_code.co_name, frame.f_locals
+        variables = frame.f_locals
         if isinstance(node := variables.get("node"), torch.fx.Node) and _KEY in node.meta:
             call: FailedCall = node.meta[_KEY]
             return call
         # torch.export runs the program itself, under modes that see each call.
-        if name in ("__torch_function__", "__torch_dispatch__") and {"func", "args", "kwargs"} <= {
-            *variables
-        }:
+        if frame.f_code.co_name in ("__torch_function__", "__torch_dispatch__") and all(
+            key in variables for key in ("func", "args", "kwargs")
+        ):
             return FailedCall.now(variables["func"], variables["args"], variables["kwargs"])
     return None
 
 
 def raised_by_program(error: BaseException) -> bool:
-    """Dynamo followed the program into an exception that nothing catches."""
+    """Says whether Dynamo followed the program into an exception that the program does not catch."""
     return any(isinstance(link, exc.ObservedException) for link in errors.causes(error))

@@ -1,4 +1,4 @@
-"""Watches Dynamo compile frames, and the program call compiled functions."""
+"""Reports the frames that Dynamo compiles, and the program's calls of compiled functions."""
 
 import contextlib
 import inspect
@@ -21,11 +21,11 @@ Stack = list[traceback.FrameSummary]
 
 @dataclass
 class Frame:
-    """One attempt to compile a function, or what is left of it after a graph break.
+    """One attempt by Dynamo to compile a function, or the rest of one after a graph break.
 
-    graph: what the backend was given, if there was anything to compile.
-    breaks: each message, with the frames that were being traced.
-    failed_guards: why no earlier compilation would do. None if this is the first.
+    graph: a description of what the backend was given, if there was anything to compile.
+    breaks: the message of each graph break, with the frames that were being traced.
+    failed_guards: why no earlier compilation could be reused. None if this is the first.
     """
 
     id: str
@@ -37,7 +37,7 @@ class Frame:
     seconds: float = 0.0
 
 
-class _Current(threading.local):
+class _CurrentFrame(threading.local):
     frame: Frame | None = None
 
 
@@ -45,19 +45,20 @@ class _Current(threading.local):
 def watching_frames(
     describe: Callable[[Any], Any], finished: Callable[[Frame], None], backward: Callable[[str, float], None]
 ) -> Iterator[None]:
-    """`describe` reads a graph before the backend changes it. `backward` gets a frame's id and more seconds."""
-    current = _Current()
+    """Calls `finished` with each frame that Dynamo has tried to compile.
+
+    `describe` reads a graph before the backend changes it. `backward` gets a frame's id and the seconds that
+    compiling its backward graph took later.
+    """
+    current = _CurrentFrame()
 
     def compile_frame(original: Any, *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         backend = backends.identify(given["compiler_fn"])
         runs_operator = backend.backend == "eager" and "_higher_order_ops" in given["code"].co_filename
         internal = runs_operator or hooks.is_internal(backend)
-        frame, outer, started = (
-            Frame(str(given["compile_id"]), given["code"]),
-            current.frame,
-            time.monotonic(),
-        )
+        frame = Frame(str(given["compile_id"]), given["code"])
+        outer, started = current.frame, time.monotonic()
         # To trace a higher-order operator, torch may compile its body.
         current.frame = None if internal or outer else frame
         try:
@@ -84,7 +85,7 @@ def watching_frames(
             current.frame.breaks.append((str(error), errors.traced_stack(error)))
         return original(*args, **kwargs)
 
-    def reasons(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def recompile_reasons(original: Any, *args: Any, **kwargs: Any) -> Any:
         found = original(*args, **kwargs)
         if current.frame:
             current.frame.failed_guards = list(found)
@@ -98,7 +99,7 @@ def watching_frames(
 
     wrappers: list[tuple[Any, str, Any]] = [
         (convert_frame, "_compile", compile_frame),
-        (convert_frame, "get_and_maybe_log_recompilation_reasons", reasons),
+        (convert_frame, "get_and_maybe_log_recompilation_reasons", recompile_reasons),
         (OutputGraph, "_call_user_compiler", call_backend),
         (symbolic_convert.InstructionTranslatorBase, "log_graph_break", log_break),
     ]
@@ -109,16 +110,17 @@ def watching_frames(
 
 
 def _guards(manager: Any) -> list[str]:
-    """Less the comment that quotes the source."""
-    leaves = [*manager.get_leaf_guards(), *getattr(manager, "get_epilogue_lambda_guards", list)()]
+    """Returns the code of each guard under a guard manager, without the comment that quotes the source."""
+    epilogue = manager.get_epilogue_lambda_guards() if hasattr(manager, "get_epilogue_lambda_guards") else []
+    leaves = [*manager.get_leaf_guards(), *epilogue]
     parts = [re.split(r"\s+# ", part)[0].strip() for leaf in leaves for part in leaf.verbose_code_parts()]
-    pairs: Any = getattr(manager, "get_key_value_managers", dict)().values()
+    pairs = manager.get_key_value_managers().values() if hasattr(manager, "get_key_value_managers") else []
     children = [*manager.get_child_managers(), *(child for pair in pairs for child in pair if child)]
     return list(dict.fromkeys([*parts, *(part for child in children for part in _guards(child))]))
 
 
 def watching_calls(called: Callable[[int], None]) -> contextlib.AbstractContextManager[None]:
-    """Reports each call of a result of `torch.compile` by its identity, however many graphs it has become."""
+    """Reports each call of a compiled function, by an id that is the same however many graphs it has."""
     original = eval_frame._callback_from_stance
 
     def entering(callback: Any) -> Any:

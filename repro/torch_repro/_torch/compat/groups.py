@@ -1,4 +1,4 @@
-"""Process groups, for a graph with a collective that is replayed alone."""
+"""Looks up process groups, and makes fake ones so that a graph with a collective can replay in one process."""
 
 import contextlib
 from collections.abc import Iterator
@@ -30,7 +30,10 @@ def rank() -> int | None:
 
 @contextlib.contextmanager
 def stand_in_groups(sizes: dict[str, int]) -> Iterator[None]:
-    """torch's fake backend gives results of the right shapes without peers, to eager and compiled alike."""
+    """Registers a fake process group of each name and size while the context is open.
+
+    torch's fake backend gives results of the right shapes without peers, to eager and compiled code alike.
+    """
     if not sizes:
         yield
         return

@@ -1,4 +1,4 @@
-"""Where a running program meets the compiler."""
+"""Patches the points where a running program enters the compiler, and reports them to a `Watcher`."""
 
 import contextlib
 import functools
@@ -23,7 +23,7 @@ Run = Callable[[Compiled, Sequence[Any]], Any]
 
 
 class Exported(NamedTuple):
-    """What to load a package through, and what to call it through."""
+    """The wrappers through which an AOTInductor package is loaded, and its model is called."""
 
     load: Callable[[Callable[[], Any]], Any]
     run: Run
@@ -42,12 +42,12 @@ class Watcher(Protocol):
     def aten_graph(
         self, module: Any, examples: Sequence[Any], keywords: dict[str, Any], compile: Callable[[], Any]
     ) -> tuple[Any, Run | None]:
-        """Gives what `compile` gave, and what to call it through."""
+        """Handles a graph on its way to Inductor. Returns `compile`'s result, and a wrapper for its calls or None."""
 
     def exported_graph(
         self, module: Any, examples: Sequence[Any], options: dict[str, Any], compile: Callable[[], Any]
     ) -> tuple[Any, Exported | None]:
-        """`module` is a function that gives the graph."""
+        """Handles a program on its way to AOTInductor. `module` is a function that returns the graph."""
 
     def backward_pass(self, roots: Any, run: Callable[[], Any]) -> Any: ...
 
@@ -55,13 +55,13 @@ class Watcher(Protocol):
 
 
 def is_internal(backend: Backend) -> bool:
-    """torch calls Dynamo itself, to export and to run a higher-order operator eagerly."""
+    """Says whether torch called Dynamo itself, as it does to export and to run a higher-order operator eagerly."""
     closure = "<locals>" in getattr(backend.backend, "__qualname__", "")
     return torch.compiler.is_exporting() or (closure and backend.backend.__module__.startswith("torch."))
 
 
 def compilation_id() -> object:
-    """The same for a graph's forward and backward."""
+    """Returns Dynamo's id of the current compilation, which a graph's forward and backward share."""
     return torch._guards.CompileContext.current_compile_id()
 
 
@@ -74,7 +74,7 @@ def compiled_autograd_is_on() -> bool:
 
 
 def without_autograd_cache() -> Any:
-    """A hit in AOTAutograd's cache would skip the ATen hook."""
+    """Turns off AOTAutograd's cache, since a hit in it would skip the ATen hook."""
     return settings.settings({"functorch.enable_autograd_cache": False})
 
 
@@ -94,7 +94,10 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 @contextlib.contextmanager
 def wrapping() -> Iterator[Callable[..., None]]:
-    """Gives `wrap(owner, name, wrapper)`. A wrapper gets the original, and then its arguments."""
+    """Yields `wrap(owner, name, wrapper)`, which patches a function until the context ends.
+
+    The wrapper is called with the original function, and then the call's arguments.
+    """
 
     def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         original = getattr(owner, name)

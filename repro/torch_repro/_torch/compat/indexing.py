@@ -1,4 +1,4 @@
-"""Watches an eager run, to see which of its inputs end up as indices, and what each operator asks of them."""
+"""Watches an eager run, to see which inputs end up as indices, and which values each operator accepts."""
 
 import contextlib
 import math
@@ -40,10 +40,11 @@ _ONE_FOR_EACH_DIMENSION = (
 
 @dataclass(frozen=True)
 class Requirement:
-    """What an operator asks of one tensor: values from `low` up to `high`, or below any bound if that is None.
+    """The values that an operator accepts in one tensor: from `low` up to, but not including, `high`.
 
-    `repeats` says that the operator wrote to one place twice, which leaves its result undefined.
-    `example` holds valid values, for an operator that asks for more than a range.
+    `high` is None if there is no upper bound.
+    `repeats` says that the operator wrote to one element twice, which leaves its result undefined.
+    `example` holds valid values, for an operator that requires more than a range.
     """
 
     index: torch.Tensor
@@ -55,7 +56,10 @@ class Requirement:
 
 @dataclass(frozen=True)
 class IndexUse:
-    """One use of values that come from `inputs`. `below` and `above` say by how much they left their range."""
+    """One use as an index of values that come from `inputs`.
+
+    `below` and `above` say by how much the values fell outside the valid range.
+    """
 
     operator: str
     inputs: frozenset[str]
@@ -70,14 +74,17 @@ class IndexUse:
 
 
 class IndexWatcher(TorchDispatchMode):
-    """Bad indices are mended before the operator sees them, as some operators would crash the process."""
+    """A mode that records in `uses` each use of the given inputs as indices.
+
+    Invalid indices are replaced before the operator sees them, as some operators would crash the process.
+    """
 
     supports_higher_order_operators = True
 
     def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.uses: list[IndexUse] = []
-        # Going by memory follows views and in-place updates for free.
+        # Keyed by storage, so that views and in-place updates keep their origin.
         self._origins = {StorageWeakRef(t.untyped_storage()): frozenset([name]) for name, t in inputs.items()}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -88,11 +95,11 @@ class IndexWatcher(TorchDispatchMode):
         name = func._opname.strip("_")
         named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
         asked = list(_requirements(name, named)) if func.namespace in ("aten", "prims") else []
-        mended = {id(item.index): self._check(name, item) for item in asked if self._origin(item.index)}
-        operands = [t for t in tensors.tensors_in((args, kwargs)) if id(t) not in mended]
-        args, kwargs = _pytree.tree_map(lambda leaf: mended.get(id(leaf), leaf), (args, kwargs))
+        corrected = {id(item.index): self._check(name, item) for item in asked if self._origin(item.index)}
+        operands = [t for t in tensors.tensors_in((args, kwargs)) if id(t) not in corrected]
+        args, kwargs = _pytree.tree_map(lambda leaf: corrected.get(id(leaf), leaf), (args, kwargs))
         result = func(*args, **kwargs)
-        self._pass_on(operands, result, is_cast=func._opname in _CASTS)
+        self._propagate_origins(operands, result, is_cast=func._opname in _CASTS)
         return result
 
     def _origin(self, tensor: torch.Tensor) -> frozenset[str]:
@@ -100,8 +107,11 @@ class IndexWatcher(TorchDispatchMode):
             return frozenset()
         return self._origins.get(StorageWeakRef(tensor.untyped_storage()), frozenset())
 
-    def _pass_on(self, operands: list[torch.Tensor], result: Any, *, is_cast: bool) -> None:
-        """Arithmetic on floats says nothing of a range, so only casts and integer results carry an origin."""
+    def _propagate_origins(self, operands: list[torch.Tensor], result: Any, *, is_cast: bool) -> None:
+        """Records that the result comes from the same inputs as the operands.
+
+        Arithmetic on floats says nothing about a range, so this holds only for casts and integer results.
+        """
         origins = [self._origin(tensor) for tensor in operands if is_cast or tensor.dtype in _INTEGERS]
         if inherited := frozenset[str]().union(*origins):
             for tensor in tensors.tensors_in(result):
@@ -121,7 +131,7 @@ class IndexWatcher(TorchDispatchMode):
         return torch.full_like(index, max(asked.low, 0)) if below or above else index
 
     def _look_into_subgraphs(self, args: Any) -> None:
-        """A higher-order operator hides its bodies from a mode, so each is run once more on its operands."""
+        """Runs each body of a higher-order operator on its operands, since the operator hides them from a mode."""
         leaves = _pytree.tree_leaves(args)
         for body in (leaf for leaf in leaves if isinstance(leaf, torch.fx.GraphModule)):
             count = len(body.graph.find_nodes(op="placeholder"))
@@ -130,7 +140,10 @@ class IndexWatcher(TorchDispatchMode):
 
 
 def _requirements(name: str, given: dict[str, Any]) -> Iterator[Requirement]:
-    """`name` has no underscores at its ends, so that it covers the in-place and private forms."""
+    """Yields what an operator requires of its arguments, which `given` has by name.
+
+    `name` has no underscores at its ends, so that it covers the in-place and private variants.
+    """
     this: Any = given.get("self")
     if name in _ALONG_A_DIMENSION and isinstance(index := given.get("index"), torch.Tensor):
         overwrites = name == "index_copy" or (name == "scatter" and "src" in given and "reduce" not in given)
@@ -170,10 +183,11 @@ def _advanced_indices(indexed: torch.Tensor, indices: Any, *, overwrites: bool) 
         if index is not None and not is_mask:
             found.append((index, indexed.size(dimension)))
         dimension += index.dim() if is_mask else 1
-    place = torch.zeros((), dtype=torch.int64)
-    for index, size in found if overwrites else ():
-        place = place * size + index % max(size, 1)
-    repeats = _has_repeats(place.flatten(), 0)
+    flat_index = torch.zeros((), dtype=torch.int64)
+    if overwrites:
+        for index, size in found:
+            flat_index = flat_index * size + index % max(size, 1)
+    repeats = _has_repeats(flat_index.flatten(), 0)
     return (Requirement(index, size, low=-size, repeats=repeats) for index, size in found)
 
 
@@ -182,7 +196,7 @@ def _has_repeats(index: torch.Tensor, dimension: int) -> bool:
 
 
 def _window_offsets(given: dict[str, Any]) -> torch.Tensor:
-    """The first element of each pooling window that is not padding."""
+    """Returns, for each pooling window, the offset of its first element that is not padding."""
     offsets, kernel = given["self"], given["kernel_size"]
     steps = [-(-pad // spacing) for pad, spacing in zip(given["padding"], given["dilation"], strict=True)]
     return torch.full_like(offsets, sum(step * math.prod(kernel[n + 1 :]) for n, step in enumerate(steps)))

@@ -1,4 +1,4 @@
-"""Tests the calls of custom operators against what those declare, with `torch.library.opcheck`."""
+"""Checks calls of custom operators against their schemas and fake kernels, with `torch.library.opcheck`."""
 
 import re
 from collections.abc import Callable
@@ -11,12 +11,11 @@ from torch.utils._pytree import tree_map_only
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 _UNDECLARED_WRITE = re.compile(r"Argument (\w+) is not defined as mutable but was mutated")
-_UNDECLARED_ALIAS = re.compile(r"alias", re.IGNORECASE)
 _MOST_CALLS = 8
 
 
 class CallRecorder(TorchDispatchMode):
-    """Keeps a copy of the arguments of each wanted operator, for a few different shapes."""
+    """A mode that keeps a copy of the arguments of each wanted operator, for a few different shapes."""
 
     supports_higher_order_operators = True
 
@@ -33,13 +32,14 @@ class CallRecorder(TorchDispatchMode):
             )
             known = self.calls.setdefault(func, {})
             if shapes not in known and len(known) < _MOST_CALLS:
-                copies = tree_map_only(torch.Tensor, lambda t: t.detach().clone(), (args, kwargs))
-                known[shapes] = (func, copies[0], copies[1])
+                known[shapes] = tree_map_only(
+                    torch.Tensor, lambda t: t.detach().clone(), (func, args, kwargs)
+                )
         return func(*args, **kwargs)
 
 
-def complaint(call: Call) -> str | None:
-    """A sentence that says what the operator does against its own declaration."""
+def find_problem(call: Call) -> str | None:
+    """Returns a sentence that says how the operator breaks its own declaration in this call, or None."""
     op, args, kwargs = call
     tests = ("test_schema", "test_faketensor")
     results: Any = torch.library.opcheck(op, args, kwargs, test_utils=tests, raise_exception=False)
@@ -51,7 +51,7 @@ def complaint(call: Call) -> str | None:
         )
         return f"{name} writes to `{written[1]}`, but declares mutates_args={declared}."
     # The schema's test also fails for dtypes that it cannot compare, which says nothing of the operator.
-    if _UNDECLARED_ALIAS.search(str(schema)):
+    if "alias" in str(schema).lower():
         return f"{name} returns an alias that its schema does not declare: {_reason(schema)}."
     if fake:
         return f"{name} has a fake kernel that does not match its real one: {_reason(fake)}."

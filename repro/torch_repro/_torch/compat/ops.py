@@ -1,4 +1,4 @@
-"""How torch names its operators, and who registered them."""
+"""Names torch's operators, finds the modules that registered them, and looks up user-defined Triton kernels."""
 
 import re
 import sys
@@ -21,13 +21,13 @@ def operator_path(target: Any) -> str | None:
 
 
 def qualified_name(path: str) -> str | None:
-    """`library::name` for an operator that someone must have registered."""
+    """Returns `library::name` for an operator that has to be registered, and None for a built-in one."""
     library, name, *_ = path.split(".")[2:]
     return None if library in _BUILT_IN else f"{library}::{name}"
 
 
 def registering_modules(qualified: str) -> set[str]:
-    """The modules whose import defines an operator or gives it a kernel."""
+    """Returns the modules whose import defines an operator or gives it a kernel."""
     library = qualified.partition("::")[0]
     modules = {getattr(function, "__module__", None) for function in _kernels(qualified)}
     files = set(re.findall(r"registered at (\S+\.py)", torch._C._dispatch_dump(qualified)))
@@ -43,8 +43,7 @@ def registering_modules(qualified: str) -> set[str]:
 
 def _kernels(qualified: str) -> Iterator[Any]:
     if definition := custom_ops.OPDEFS.get(qualified):
-        yield definition._init_fn
-        yield from (definition._abstract_fn, definition._backward_fn)
+        yield from (definition._init_fn, definition._abstract_fn, definition._backward_fn)
     for kernel in getattr(simple_registry.singleton.find(qualified).fake_impl, "kernels", ()):
         yield kernel.func
 
@@ -54,24 +53,22 @@ def loaded_libraries() -> list[str]:
 
 
 def triton_kernel(index: int) -> Any:
-    from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
-
-    return kernel_side_table.get_kernel(index)
+    return _triton_side_table().get_kernel(index)
 
 
 def triton_constants(index: int) -> dict[str, Any]:
-    from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
-
-    return dict(kernel_side_table.get_constant_args(index))
+    return dict(_triton_side_table().get_constant_args(index))
 
 
 def register_triton_kernel(kernel: Any) -> int:
-    from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
-
-    return int(kernel_side_table.add_kernel(kernel))
+    return int(_triton_side_table().add_kernel(kernel))
 
 
 def register_triton_constants(constants: dict[str, Any]) -> int:
+    return int(_triton_side_table().add_constant_args(constants))
+
+
+def _triton_side_table() -> Any:
     from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
-    return int(kernel_side_table.add_constant_args(constants))
+    return kernel_side_table

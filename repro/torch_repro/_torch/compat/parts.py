@@ -39,7 +39,7 @@ def watching_code(seen: Callable[[str], None]) -> contextlib.AbstractContextMana
 
 
 @contextlib.contextmanager
-def _blaming(seen: Seen, layer: str, name: Callable[[], str]) -> Iterator[None]:
+def _reporting_errors(seen: Seen, layer: str, name: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except Exception:
@@ -48,7 +48,7 @@ def _blaming(seen: Seen, layer: str, name: Callable[[], str]) -> Iterator[None]:
 
 
 def _pattern_name(entry: Any, check: Any) -> str:
-    """As `switches.without_patterns` knows it."""
+    """Returns the name of a pattern, as `switches.without_patterns` expects it."""
     function: Any = getattr(entry, "handler", None) or inspect.getclosurevars(check).nonlocals.get(
         "search_fn"
     )
@@ -57,9 +57,9 @@ def _pattern_name(entry: Any, check: Any) -> str:
 
 def _patterns(original: Any, seen: Seen) -> Any:
     def check(entry: Any, accepts: Any, match: Any) -> Any:
-        with _blaming(seen, "pattern", lambda: _pattern_name(entry, accepts)):
+        with _reporting_errors(seen, "pattern", lambda: _pattern_name(entry, accepts)):
             accepted = accepts(match)
-        # Asking a symbolic answer for its truth would add a guard.
+        # Calling bool() on a SymBool would add a guard.
         if isinstance(accepted, torch.SymBool) or accepted:
             seen("pattern", _pattern_name(entry, accepts), False)
         return accepted
@@ -79,7 +79,7 @@ def _patterns(original: Any, seen: Seen) -> Any:
 def _passes(original: Any, seen: Seen) -> Any:
     def apply(self: Any, function: Any) -> Any:
         before = str(self.gm.graph)
-        with _blaming(seen, "pass", lambda: str(self.passname)):
+        with _reporting_errors(seen, "pass", lambda: str(self.passname)):
             result = original(self, function)
         if str(self.gm.graph) != before:
             seen("pass", self.passname, False)
@@ -94,14 +94,14 @@ def _lowerings(original: Any, seen: Seen) -> Any:
         if not is_operator or target not in lowering.lowerings or target in lowering.fallbacks:
             return original(self, target, *args, **kwargs)
         seen("view" if target.is_view else "lowering", str(target), False)
-        with _blaming(seen, "lowering", lambda: str(target)):
+        with _reporting_errors(seen, "lowering", lambda: str(target)):
             return original(self, target, *args, **kwargs)
 
     return call_function
 
 
 def _decompositions(seen: Seen) -> Any:
-    """torch asks its bisector before each decomposition whether to skip it."""
+    """Returns a replacement for the bisector's `disable_subsystem`, which torch calls before each decomposition."""
 
     def disable_subsystem(backend: str, subsystem: str, describe: Any = None) -> bool:
         if subsystem == "decomposition":

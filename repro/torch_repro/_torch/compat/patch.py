@@ -1,4 +1,4 @@
-"""Replaces an attribute for a while."""
+"""Replaces an attribute for the length of a `with` block."""
 
 import contextlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Makes a process ready to compile, and tells what it runs on."""
+"""Prepares a process for compiling, and describes its toolchain and hardware."""
 
 import contextlib
 import importlib.metadata
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from torch_repro._store.manifest import Hardware, Toolchain
+from torch_repro._torch.compat import settings
 from torch_repro._torch.compat.patch import patched
 
 _STARTING_THREADS = torch.get_num_threads()
@@ -46,7 +47,7 @@ def import_compiler() -> None:
 
 
 def probe_compiler() -> None:
-    """Inductor's own check of the vector instructions that it can use. It builds a program for each."""
+    """Runs Inductor's check of which vector instructions it can use. The check builds a program for each set."""
     from torch._inductor import cpu_vec_isa
 
     cpu_vec_isa.valid_vec_isa_list()
@@ -65,9 +66,8 @@ def warm_up(*, build: bool) -> None:
     It runs no kernel, since a forked child hangs if its parent has run an OpenMP region.
     """
     from torch._inductor import cpu_vec_isa
-    from torch._inductor.compile_fx import compile_fx
 
-    from torch_repro._torch.compat import backends, settings
+    from torch_repro._torch.compat import backends
 
     torch.set_num_threads(1)
     backends.look_up("inductor")
@@ -75,36 +75,33 @@ def warm_up(*, build: bool) -> None:
         # The processor has said what it can do, so it is enough that the compiler knows the flags.
         with patched(cpu_vec_isa.VecISA, "check_build", _accepts_flags):
             probe_compiler()
-
-    def sample(x: torch.Tensor) -> tuple[torch.Tensor]:
-        return (x + 1,)
-
     with (
         contextlib.suppress(backends.StoppedBeforeBuild),
         backends.stopping_after_headers() if build else backends.stopping_before_build(),
-        settings.settings(settings.NO_GRAPH_CACHES),
-        torch.no_grad(),
     ):
-        compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2)])
+        _compile_addition(1)
 
 
 def build_a_new_kernel() -> None:
-    """Raises if the toolchain cannot build and load a kernel that no cache has."""
+    """Builds and loads a kernel that no cache has. Raises if the toolchain cannot."""
+    _compile_addition(float(uuid.uuid4().int % 10**12))
+
+
+def _compile_addition(constant: float) -> None:
     from torch._inductor.compile_fx import compile_fx
 
-    from torch_repro._torch.compat import settings
-
-    novelty = float(uuid.uuid4().int % 10**12)
-
     def sample(x: torch.Tensor) -> tuple[torch.Tensor]:
-        return (x + novelty,)
+        return (x + constant,)
 
     with settings.settings(settings.NO_GRAPH_CACHES), torch.no_grad():
         compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2)])
 
 
 def lost_vector_instructions() -> bool:
-    """When the C++ compiler fails in Inductor's probe, Inductor goes on without them, and says nothing."""
+    """Says whether Inductor's probe found no vector instructions on a processor that has them.
+
+    When the C++ compiler fails during the probe, Inductor silently goes on without them.
+    """
     from torch._inductor import cpu_vec_isa
 
     probed = cpu_vec_isa.valid_vec_isa_list.cache_info().currsize
@@ -113,7 +110,7 @@ def lost_vector_instructions() -> bool:
 
 
 def as_newly_started(*, compiling: bool) -> None:
-    """Undoes what makes a worker differ from `python script.py`, or from that with compiling switched off."""
+    """Undoes what makes a worker differ from `python script.py`. Without `compiling`, also disables Dynamo."""
     torch.set_num_threads(_STARTING_THREADS)
     if not compiling:
         os.environ["TORCH_COMPILE_DISABLE"] = "1"
@@ -125,6 +122,6 @@ def reset_compiler() -> None:
 
 
 def synchronize() -> None:
-    """So that a fault on the device lands on the graph that caused it."""
+    """Waits for the GPU, so that a fault on the device is reported for the graph that caused it."""
     if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
         torch.cuda.synchronize()

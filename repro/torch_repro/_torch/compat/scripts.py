@@ -1,4 +1,4 @@
-"""What it takes to read the scripts and programs that torch's own tools write."""
+"""Supports importing the repro scripts and exported programs that torch's own tools write."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ from torch_repro._torch.compat import backends, settings, symbols, tensors
 from torch_repro._torch.compat.spelling import CONFIG_MODULES
 
 # Settings that steer torch's own tools, or that AOTInductor fills in as it runs.
-_NOT_THE_BUGS = re.compile(
+_IRRELEVANT_SETTINGS = re.compile(
     r"inductor\.(generate_intermediate_hooks|trace\..*"
     r"|aot_inductor\.(dump_aoti_minifier|repro_level|package|output_path|metadata|serialized_\w+))"
     r"|dynamo\.repro_.*|functorch\.(debug_partitioner|fake_tensor_allow_unsafe_data_ptr_access)"
@@ -35,19 +35,24 @@ LAZY_LIBRARIES = {
 
 
 def portable(values: dict[str, Any], prefix: str) -> dict[str, Any]:
-    """Settings less those that say nothing of a bug, or name a path of another machine."""
+    """Returns the settings without those that are irrelevant to a bug, or name a path on another machine."""
     return {
         name: value
         for name, value in values.items()
-        if not _NOT_THE_BUGS.fullmatch(prefix + name)
+        if not _IRRELEVANT_SETTINGS.fullmatch(prefix + name)
         and not (isinstance(value, str) and os.path.isabs(value))
     }
 
 
 def settings_under(variables: dict[str, str]) -> dict[str, Any]:
-    """The settings whose defaults these variables change. torch reads them on import, so copies are imported."""
+    """Returns the settings whose defaults these environment variables change.
+
+    torch reads the variables on import, so a copy of each config module is imported with and without them.
+    """
+    if not variables:
+        return {}
     known, changed = settings.simple_settings(), dict[str, Any]()
-    for prefix, path in CONFIG_MODULES.items() if variables else ():
+    for prefix, path in CONFIG_MODULES.items():
         keys = [name.removeprefix(f"{prefix}.") for name in known if name.startswith(f"{prefix}.")]
         with mock.patch.dict(os.environ, variables):
             defaults = _defaults(path, keys)
@@ -68,7 +73,10 @@ def _defaults(path: str, keys: list[str]) -> dict[str, Any]:
 
 
 def backend_named(name: str) -> Any:
-    """As a repro records it: the name if torch has it, the function if a user registered it, else None."""
+    """Returns a backend as a repro records it: by name if it is torch's, as a function if a user registered it.
+
+    Returns None if no backend has this name.
+    """
     try:
         return backends.identify(backends.look_up(name)).backend
     except InvalidBackend:
@@ -76,7 +84,7 @@ def backend_named(name: str) -> Any:
 
 
 def has_operator(path: str) -> bool:
-    """`path` is like `torch.ops.aten.add.Tensor`."""
+    """Says whether this torch has the operator at `path`, such as `torch.ops.aten.add.Tensor`."""
     parts = path.split(".")[2:]
     if module := LAZY_LIBRARIES.get(parts[0]):
         with contextlib.suppress(ImportError):
@@ -89,13 +97,19 @@ def has_operator(path: str) -> bool:
 
 
 def has_device(kind: str) -> bool:
-    """A vendor's package adds its own module to torch, such as `torch.npu`, when it is imported."""
+    """Says whether a device of this type is available.
+
+    A vendor's package adds its own module to torch, such as `torch.npu`, when it is imported.
+    """
     module = getattr(torch, kind, None)
     return bool(module and hasattr(module, "is_available") and module.is_available())
 
 
 def undecomposed_operators(module: torch.fx.GraphModule) -> list[str]:
-    """Those that this torch decomposes before lowering, so that Inductor refuses an ATen graph with them."""
+    """Returns the graph's operators that this torch decomposes before lowering.
+
+    Inductor refuses an ATen graph that still has them.
+    """
     from torch._inductor import decomposition, lowering
 
     table = decomposition.decompositions
@@ -104,27 +118,33 @@ def undecomposed_operators(module: torch.fx.GraphModule) -> list[str]:
 
 
 def aten_keywords(directory: str, placeholders: list[str]) -> dict[str, Any]:
-    """What Inductor was told of a graph. A script omits it, but the names of its folder and inputs show it."""
+    """Infers whether Inductor compiled a graph as a backward or an inference graph.
+
+    A script does not say, but the names of its folder and its inputs show it.
+    """
     if "_backward_" in directory or any(name.startswith("tangents_") for name in placeholders):
         return {"is_backward": True}
     return {"is_inference": True} if "_inference_" in directory else {}
 
 
 def make_traceable(root: torch.nn.Module) -> None:
-    """Normalization layers check their input's rank, which a symbolic trace does not know."""
+    """Turns off the normalization layers' check of their input's rank, which a symbolic trace does not know."""
     for module in root.modules():
         if hasattr(module, "_check_input_dim"):
             vars(module)["_check_input_dim"] = lambda input: None
 
 
 def load_storage(path: Path) -> torch.UntypedStorage:
-    """It is a pickle, so nothing but tensors is let out of it."""
+    """Loads a saved storage. The file is a pickle, so it is read with `weights_only`."""
     storage: torch.UntypedStorage = torch.load(path, map_location="cpu", weights_only=True)._untyped_storage
     return storage
 
 
 def load_exported(path: Path) -> tuple[Any, list[Any], bool]:
-    """Its graph and flat inputs, and whether those are fake because none were saved."""
+    """Loads an exported program, and returns its graph, its flat inputs, and whether those are fake.
+
+    The inputs are fake if the program was saved without any.
+    """
     program = torch.export.load(path)
     module = program.module(check_guards=False)
     if program.example_inputs:

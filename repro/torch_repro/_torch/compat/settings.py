@@ -1,4 +1,4 @@
-"""torch's configuration modules and its process-wide switches."""
+"""Reads and sets torch's config modules ("settings") and its process-wide switches such as TF32 ("flags")."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ _INCIDENTAL = re.compile(
 )
 
 
-def _path(dotted: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+def _accessors(dotted: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
     owner, _, name = dotted.rpartition(".")
 
     def holder() -> Any:
@@ -69,8 +69,8 @@ _DEFAULTS: dict[str, Any] = {
 _FLAGS: dict[str, tuple[Callable[[], Any], Callable[[Any], None]]] = {
     "matmul_precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     "deterministic": (_get_deterministic, _set_deterministic),
-    **{name: _path(name) for name in _BACKEND_DEFAULTS},
-    **{name: _path(name) for names in _PRECISIONS.values() for name in names},
+    **{name: _accessors(name) for name in _BACKEND_DEFAULTS},
+    **{name: _accessors(name) for names in _PRECISIONS.values() for name in names},
     **{
         name: (
             getattr(torch.backends.cuda, f"{name}_enabled"),
@@ -94,7 +94,7 @@ def changed_flags() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def flags(values: dict[str, Any]) -> Iterator[None]:
-    """Afterwards every switch is at its default, also those that a graph changed."""
+    """Sets these flags. On exit, resets every flag to its default, including those that a graph changed."""
     try:
         for name, value in values.items():
             _FLAGS[name][1](value)
@@ -121,7 +121,10 @@ def changed_settings() -> dict[str, Any]:
 
 
 def simple_settings() -> dict[str, Any]:
-    """Environment variables change defaults, which only shows beside a clean process's values."""
+    """Returns the current value of each setting that is a scalar, or a string other than a path.
+
+    Environment variables change the defaults themselves, which shows only by comparison with a clean process.
+    """
     simple = (bool, int, float, str, type(None))
     return {name: value for name, value, _ in _entries() if type(value) in simple and "/" not in str(value)}
 

@@ -1,4 +1,4 @@
-"""How a graph or a generated script spells torch's private API. This module imports no torch."""
+"""The names and code by which graphs and generated scripts use torch's private API. This imports no torch."""
 
 CONFIG_MODULES = {
     "dynamo": "torch._dynamo.config",
@@ -19,7 +19,7 @@ LOOPS = ("while_loop", "scan", "associative_scan", "map_impl")
 AUTOGRAD_FUNCTION = "autograd_function_apply"
 SET_GRAD_ENABLED = "torch._C._set_grad_enabled"
 VMAP_CALLS = ("torch._functorch.", "torch._C._functorch.")
-# It has no public name yet.
+# `scan` has no public name yet.
 SCAN = "torch._higher_order_ops.scan"
 
 # The keywords of an `autograd.Function`'s call. The first lists saved values by position, and the others outputs.

@@ -1,4 +1,4 @@
-"""What higher-order operators keep outside their arguments, and what they stand for in eager."""
+"""Handles the arguments that higher-order operators keep in metadata, and what the operators run in eager."""
 
 import contextlib
 import importlib
@@ -11,8 +11,8 @@ import torch
 from torch_repro._torch.compat.spelling import CHECKPOINTS
 
 
-def _notes(op: str, args: Sequence[Any]) -> dict[str, str]:
-    """For each keyword that a repro writes out, the key under which torch reads it off the operator's body."""
+def _meta_keys(op: str, args: Sequence[Any]) -> dict[str, str]:
+    """Maps each keyword that a repro writes out to the key under which torch keeps it in the body's `meta`."""
     if op in CHECKPOINTS:
         return {"context_fn": "_checkpoint_context_fn"}
     if op == "dynamo_bypassing_wrapper" and isinstance(args[0], str):
@@ -21,25 +21,28 @@ def _notes(op: str, args: Sequence[Any]) -> dict[str, str]:
 
 
 def noted_arguments(op: str, args: Sequence[Any], body: torch.fx.GraphModule) -> dict[str, Any]:
-    return {keyword: body.meta[key] for keyword, key in _notes(op, args).items() if key in body.meta}
+    return {keyword: body.meta[key] for keyword, key in _meta_keys(op, args).items() if key in body.meta}
 
 
 def note_arguments(
     op: str, args: Sequence[Any], kwargs: dict[str, Any], body: torch.fx.GraphModule
 ) -> dict[str, Any]:
-    """Undoes `noted_arguments`, and gives the keywords that are left for the call."""
-    notes = _notes(op, args)
-    body.meta.update({key: kwargs[keyword] for keyword, key in notes.items() if keyword in kwargs})
-    return {keyword: value for keyword, value in kwargs.items() if keyword not in notes}
+    """Moves keywords back into the body's `meta`, undoing `noted_arguments`. Returns those left for the call."""
+    keys = _meta_keys(op, args)
+    body.meta.update({key: kwargs[keyword] for keyword, key in keys.items() if keyword in kwargs})
+    return {keyword: value for keyword, value in kwargs.items() if keyword not in keys}
 
 
 def eager_form(op: str, target: Any) -> Any:
-    """Some operators are made to be traced, and are not what eager runs. Their body alone is the reference.
+    """Returns the function that an eager reference run calls for an operator.
 
-    Called, a checkpoint's operator recomputes with other random numbers than its forward pass drew, and refuses
-    a body that writes to a tensor. That of `nested_compile_region` cannot run a backward pass.
+    Some operators are made only to be traced, so the reference calls their body directly. When a checkpoint's
+    operator is called, it recomputes with other random numbers than its forward pass drew, and refuses a body that
+    writes to a tensor. The operator of `nested_compile_region` cannot run a backward pass.
     """
-    return _call_body if op in CHECKPOINTS else _call_named_body if op == "invoke_subgraph" else target
+    if op in CHECKPOINTS:
+        return _call_body
+    return _call_named_body if op == "invoke_subgraph" else target
 
 
 def _call_body(body: torch.fx.GraphModule, *args: Any, **options: Any) -> Any:
@@ -51,7 +54,7 @@ def _call_named_body(body: torch.fx.GraphModule, identifier: str, *args: Any) ->
 
 
 def import_operator(name: str) -> None:
-    """Dynamo imports some higher-order operators only when it first meets them."""
+    """Imports the module that defines a higher-order operator. Dynamo imports some only when it meets them."""
     package = torch._higher_order_ops
     for found in pkgutil.iter_modules(package.__path__):
         if hasattr(torch.ops.higher_order, name):

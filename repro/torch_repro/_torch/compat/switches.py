@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch_repro._torch.compat.spelling import CONFIG_MODULES, setting_path
 
-# Each adds a layer to the one before. They are the steps of torch's `compiler_bisector`.
+# Each backend adds a layer to the one before. They are the steps of torch's `compiler_bisector`.
 EAGER, AUTOGRAD, DECOMPOSING = "eager", "aot_eager", "aot_eager_decomp_partition"
 
 
@@ -95,7 +95,7 @@ def with_setting(name: str, value: Any) -> str:
 
 
 def with_default(name: str) -> str:
-    """Wins over `options=` and over later assignments."""
+    """Returns code that forces a setting to its default, overriding `options=` and later assignments."""
     entry = f"{_module(name)}._config[{json.dumps(name.partition('.')[2])}]"
     return _uncached(
         f"import {_module(name)}\n\n_entry = {entry}\n_entry.env_value_force = _entry.default", name
@@ -113,12 +113,12 @@ def without_pass(name: str) -> str:
 
 
 def falling_back(op: str) -> str:
-    """`op` is an overload, such as `aten.relu.default`."""
+    """Returns code that makes Inductor fall back to the eager kernel of an overload, such as `aten.relu.default`."""
     return _uncached(_FALLBACK.format(op=op), op)
 
 
 def with_static_shapes() -> str:
-    """Wins over `dynamic=True`."""
+    """Returns code that forces static shapes, overriding `dynamic=True`."""
     return "\n".join(
         [
             "import torch._dynamo.config",
@@ -130,7 +130,7 @@ def with_static_shapes() -> str:
 
 
 def keeping_out(lines: Sequence[str]) -> str:
-    """Breaks the graph at each `file:line`."""
+    """Returns code that breaks the graph at each `file:line`, so that those lines run in eager."""
     return _LINES.format(lines=ascii([f"/{line}" for line in lines]))
 
 
@@ -139,6 +139,9 @@ def _module(setting: str) -> str:
 
 
 def _uncached(code: str, tag: str) -> str:
-    """torch's caches know nothing of a patch, and would hand back the graph that was compiled without it."""
+    """Adds `tag` to torch's cache key, in code that patches the compiler.
+
+    The caches know nothing of a patch, and would return the graph that was compiled without it.
+    """
     tagging = f"torch.compiler.config.cache_key_tag += {json.dumps(f' without {tag}')}"
     return f"import torch.compiler.config\n{code}\n{tagging}  # no stale cache hit"

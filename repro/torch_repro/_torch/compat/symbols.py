@@ -27,7 +27,10 @@ def size_expression(size: Any) -> int | str:
 
 
 def hint_of(size: torch.SymInt) -> int | None:
-    """None for a size that depends on data. int() would pin the symbol, and change what is compiled."""
+    """Returns the example value of a symbolic size, or None if it depends on data.
+
+    Calling int() on the size would specialize the symbol, and change what is compiled.
+    """
     return None if size.node.hint is None else int(size.node.hint)
 
 
@@ -37,7 +40,7 @@ def _print(expression: Any) -> str:
 
 
 def facts_of(sizes: list[Any]) -> tuple[dict[str, SymbolFacts], list[str]]:
-    """The symbols in these sizes, and the guards that involve no others."""
+    """Returns the hint and range of each symbol in these sizes, and the guards that involve no other symbols."""
     nodes = [size.node for size in sizes if isinstance(size, torch.SymInt)]
     if not nodes:
         return {}, []
@@ -54,7 +57,7 @@ def facts_of(sizes: list[Any]) -> tuple[dict[str, SymbolFacts], list[str]]:
     for guard in shape_env.guards:
         condition = shape_env.replace(guard.expr)
         if condition.free_symbols and condition.free_symbols <= symbols:
-            # What has no Python spelling is guarded again when the graph is traced in a replay.
+            # A guard that cannot be printed as Python is added again when a replay traces the graph.
             with contextlib.suppress(Exception):
                 guards.append(_print(condition))
     return facts, list(dict.fromkeys(guards))

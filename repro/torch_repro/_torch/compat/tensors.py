@@ -1,4 +1,4 @@
-"""What a tensor is made of."""
+"""Reads the internals of tensors: their storage, base, version counter and subclass."""
 
 import contextlib
 import ctypes
@@ -29,7 +29,7 @@ def unwrap(tensor: Any) -> tuple[dict[str, Any], Any]:
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
-    """Whether its values are a strided view of bytes that can be read."""
+    """Says whether the tensor is a plain strided view of a storage whose bytes can be read."""
     special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided
     batched = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     dispatches = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
@@ -64,7 +64,7 @@ def unobserved() -> Iterator[None]:
 
 
 def memory(storage: torch.UntypedStorage, start: int, stop: int) -> memoryview:
-    """A host storage's bytes, not copied. The caller keeps the storage alive."""
+    """Returns a view of a CPU storage's bytes, without copying. The caller must keep the storage alive."""
     if start == stop:
         return memoryview(b"")
     return memoryview((ctypes.c_ubyte * (stop - start)).from_address(storage.data_ptr() + start)).cast("B")

@@ -22,7 +22,7 @@ _frames = itertools.count(1_000_000)
 
 
 class Tracing:
-    """One compilation's symbolic world."""
+    """The tracing state of one compilation: its ShapeEnv, FakeTensorMode, TracingContext and compile id."""
 
     def __init__(self) -> None:
         self.shape_env = shapes.ShapeEnv(tracked_fakes=[])
@@ -39,7 +39,7 @@ class Tracing:
             return FakeTensorMode(shape_env=self.shape_env)
 
     def declare(self, name: str, tensor: torch.Tensor, dims: Sequence[str]) -> Any:
-        """Says of each dimension whether it is static, dynamic or unbacked. Gives the fake tensor."""
+        """Declares each dimension of an input as static, dynamic or unbacked, and returns its fake tensor."""
         source = LocalSource(name, is_input=True)
         context = self._context(tensor, source, dims)
         self._declared[id(tensor)] = (source, context)
@@ -85,17 +85,19 @@ class Tracing:
         return self.shape_env.create_symintnode(symbol, hint=hint, source=source)
 
     def assume(self, condition: Any) -> None:
-        """Guards, as Dynamo does, where the hints decide it; asserts otherwise."""
+        """Adds a condition on sizes as Dynamo does: a guard if the hints decide it, else a runtime assertion."""
         if shapes.free_unbacked_symbols(condition):
             torch._check(condition)
         elif not condition:
-            raise ValueError("The sizes break a requirement of their symbols.")
+            raise ValueError("The input sizes violate a guard or a range of the graph's dynamic shapes.")
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        from torch._dynamo.utils import get_metrics_context
-
-        with tracing(self.context), compile_context(CompileContext(self.compile_id)), get_metrics_context():
+        with (
+            tracing(self.context),
+            compile_context(CompileContext(self.compile_id)),
+            torch._dynamo.utils.get_metrics_context(),
+        ):
             yield
 
     def propagate(self, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> None:
@@ -107,16 +109,17 @@ class Tracing:
         self.context.fake_mode = self._new_mode()
 
     def refuse_scalar_outputs(self) -> None:
-        """As Dynamo does without `fullgraph`, unless the program has allowed them. The compiler may need one."""
-        if not torch._dynamo.config.capture_scalar_outputs and not self._has_unbacked:
+        """Disallows scalar outputs such as `.item()`, as Dynamo does without `fullgraph`.
+
+        They stay allowed if the program enabled them, or if there are unbacked symbols. This matters even for a
+        graph that reads no scalar, since the compiler itself may need one.
+        """
+        has_unbacked = any(str(symbol).startswith(("u", "zuf")) for symbol in self.shape_env.var_to_range)
+        if not torch._dynamo.config.capture_scalar_outputs and not has_unbacked:
             self.shape_env.settings = dataclasses.replace(self.shape_env.settings, allow_scalar_outputs=False)
             self.context.fake_mode = self._new_mode()
 
-    @property
-    def _has_unbacked(self) -> bool:
-        return any(str(symbol).startswith(("u", "zuf")) for symbol in self.shape_env.var_to_range)
-
-    def dress(self, module: torch.fx.GraphModule, static: set[str]) -> None:
+    def mark_as_dynamo_graph(self, module: torch.fx.GraphModule, static: set[str]) -> None:
         """Marks a graph as Dynamo's own. Inputs named in `static` keep their address between calls."""
         held = [
             *module.named_parameters(remove_duplicate=False),
@@ -131,32 +134,35 @@ class Tracing:
 
 
 class _Propagation(torch.fx.Interpreter):
-    def __init__(self, module: torch.fx.GraphModule, world: Tracing) -> None:
+    def __init__(self, module: torch.fx.GraphModule, state: Tracing) -> None:
         super().__init__(module)
         self.extra_traceback = False
-        self._world = world
+        self._state = state
 
     def get_attr(self, *args: Any, **kwargs: Any) -> Any:
-        return self._world.fake(super().get_attr(*args, **kwargs))
+        return self._state.fake(super().get_attr(*args, **kwargs))
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         # Dynamo traces only a checkpoint's body. What its operator raises is an error of the backend's.
         if getattr(target, "__name__", "") in spelling.CHECKPOINTS:
-            return _Propagation(args[0], self._world).run(*args[1:])
+            return _Propagation(args[0], self._state).run(*args[1:])
         return super().call_function(target, args, kwargs)
 
     def run_node(self, n: torch.fx.Node) -> Any:
         value = super().run_node(n)
         if n.op != "output" and not isinstance(value, torch.nn.Module):
             n.meta["example_value"] = value
-            if bindings := shapes.compute_unbacked_bindings(self._world.shape_env, value):
+            if bindings := shapes.compute_unbacked_bindings(self._state.shape_env, value):
                 n.meta["unbacked_bindings"] = bindings
         return value
 
 
 @contextlib.contextmanager
 def restoring_modes() -> Iterator[None]:
-    """A graph that was cut may enter autocast, no_grad or vmap and never leave."""
+    """Restores autocast, grad mode and functorch's stack on exit.
+
+    A graph that was cut may enter autocast, no_grad or vmap and never leave.
+    """
     devices = ("cpu", "cuda")
     autocast = [(torch.is_autocast_enabled(device), torch.get_autocast_dtype(device)) for device in devices]
     depth = torch._C._functorch.get_dynamic_layer_stack_depth()

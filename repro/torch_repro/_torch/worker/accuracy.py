@@ -1,4 +1,4 @@
-"""Says whether a result is wrong, by a rule that has no scale. docs/accuracy.md gives the reasons."""
+"""Decides whether a result is wrong, by a rule that does not depend on its scale. See docs/accuracy.md."""
 
 import functools
 import itertools
@@ -13,16 +13,16 @@ from torch_repro._torch.compat import tensors
 from torch_repro._torch.worker.effects import Effect, Effects
 from torch_repro._words import percentage
 
-# How many times eager's own error the compiler may make.
+# The compiled result's error may be this many times that of eager, or that of a perturbed run.
 _ERROR_FACTOR = 4
-_WITNESS_FACTOR = 2
+_PERTURBED_FACTOR = 2
 # The error of a few elements is a poor sample, and one element is further out than the mean.
 _FEW_ELEMENTS, _FEW_FACTOR = 64, 4
 _PEAK_FACTOR = 4
-# A result that is all rounding error, such as the gradient of a bias before a normalization.
+# For a result that is all rounding error, such as the gradient of a bias before a normalization.
 _CANCELLED_FACTOR = 64
 _SLACK_ULPS, _NARROW_SLACK_ULPS = 64, 2
-_PIECE = 1 << 20
+_CHUNK = 1 << 20
 
 
 class ReferenceResults(Protocol):
@@ -38,7 +38,10 @@ class ReferenceResults(Protocol):
 
 @dataclass(frozen=True)
 class Difference:
-    """`gap` is the largest finite difference, and `relative` the error's RMS over the result's."""
+    """How a value differs from its reference. `text` continues a sentence that starts with the value's name.
+
+    `gap` is the largest finite difference, and `relative` is the RMS of the error over the RMS of the result.
+    """
 
     text: str
     gap: float = 0.0
@@ -46,39 +49,41 @@ class Difference:
 
 
 def wrong_effects(
-    compiled: Effects, evidence: ReferenceResults, *, strict: bool = False, whole: bool = True
+    compiled: Effects, references: ReferenceResults, *, strict: bool = False, whole: bool = True
 ) -> dict[Effect, Difference]:
-    """`whole` says that `compiled` should have every effect that eager has."""
+    """Returns each compiled effect that is wrong. With `whole`, so is one of eager's that `compiled` lacks."""
     found = {}
     for key, value in compiled.items():
-        if key not in evidence.eager:
+        if key not in references.eager:
             found[key] = Difference("is not returned by eager")
-        elif difference := _judge(key, value, evidence, strict):
+        elif difference := _judge(key, value, references, strict):
             found[key] = difference
     if whole:
-        found |= {key: Difference("is missing") for key in evidence.eager if key not in compiled}
+        found |= {key: Difference("is missing") for key in references.eager if key not in compiled}
     return found
 
 
-def _judge(key: Effect, value: Any, evidence: ReferenceResults, strict: bool) -> Difference | None:
-    eager = evidence.eager[key]
+def _judge(key: Effect, value: Any, references: ReferenceResults, strict: bool) -> Difference | None:
+    eager = references.eager[key]
     if identical(value, eager):
         return None
-    if len(evidence.undefined_value_runs) == 2 and all(key in run for run in evidence.undefined_value_runs):
-        eager, other = (run[key] for run in evidence.undefined_value_runs)
+    if len(references.undefined_value_runs) == 2 and all(
+        key in run for run in references.undefined_value_runs
+    ):
+        eager, other = (run[key] for run in references.undefined_value_runs)
         value = _where_defined(value, eager, other)
 
     def perturbed_runs() -> Iterable[Any]:
-        return (run[key] for run in evidence.perturbed_runs if key in run)
+        return (run[key] for run in references.perturbed_runs if key in run)
 
     def scale() -> float:
-        others = (_plain(item) for item in tensors.tensors_in(list(evidence.eager.values())))
+        others = (_plain(item) for item in tensors.tensors_in(list(references.eager.values())))
         return max(
             (_rms(item.double().nan_to_num(0, 0, 0)) for item in others if item.is_floating_point()),
             default=0.0,
         )
 
-    return compare(value, eager, lambda: evidence.exact.get(key), perturbed_runs, scale, strict=strict)
+    return compare(value, eager, lambda: references.exact.get(key), perturbed_runs, scale, strict=strict)
 
 
 def identical(one: Any, other: Any) -> bool:
@@ -94,12 +99,16 @@ def compare(
     value: Any,
     eager: Any,
     exact: Callable[[], Any] = lambda: None,
-    perturbed_runs: Callable[[], Iterable[Any]] = list,
-    scale: Callable[[], float] = float,
+    perturbed_runs: Callable[[], Iterable[Any]] = lambda: (),
+    scale: Callable[[], float] = lambda: 0.0,
     *,
     strict: bool = False,
 ) -> Difference | None:
-    """`exact` gives the float64 result or None, and `scale` the size of the graph's other values."""
+    """Returns how `value` differs from `eager`, or None if rounding explains the difference.
+
+    The callables are called only when needed. `exact` returns the float64 result or None, `perturbed_runs` the
+    results for slightly perturbed inputs, and `scale` the magnitude of the graph's other values.
+    """
     if identical(value, eager):
         return None
     if type(value) is float and type(eager) is float:
@@ -109,10 +118,10 @@ def compare(
         return (
             Difference(f"is {_brief(value)} when compiled, and {_brief(eager)} in eager") if unequal else None
         )
-    for facet in ("shape", "dtype", "device"):
-        if getattr(value, facet) != getattr(eager, facet):
+    for attribute in ("shape", "dtype", "device"):
+        if getattr(value, attribute) != getattr(eager, attribute):
             return Difference(
-                f"has {facet} {getattr(value, facet)} when compiled, and {getattr(eager, facet)} in eager"
+                f"has {attribute} {getattr(value, attribute)} when compiled, and {getattr(eager, attribute)} in eager"
             )
     eps = torch.finfo(eager.dtype).eps if eager.is_floating_point() or eager.is_complex() else None
     got, want = _plain(value), _plain(eager)
@@ -125,7 +134,7 @@ def compare(
 
     if eps is None:
         return _compare_integers(
-            got, want, list if strict else lambda: alike(itertools.chain([exact()], perturbed_runs()))
+            got, want, lambda: () if strict else alike(itertools.chain([exact()], perturbed_runs()))
         )
     return _compare_floats(
         got, want, next(iter(alike([exact()])), want), eps, lambda: alike(perturbed_runs()), scale
@@ -155,10 +164,11 @@ def _compare_floats(
     perturbed_runs: Callable[[], Iterable[torch.Tensor]],
     scale: Callable[[], float],
 ) -> Difference | None:
-    unusual = (_class(got) != _class(want)) & (_class(got) != _class(exact.to(got.dtype)))
+    # The categories are finite, NaN, +inf and -inf.
+    unusual = (_category(got) != _category(want)) & (_category(got) != _category(exact.to(got.dtype)))
     if unusual.any():
         for perturbed in perturbed_runs():
-            unusual &= _class(perturbed) == _class(want)
+            unusual &= _category(perturbed) == _category(want)
     if unusual.any():
         count = f"{int(unusual.sum()):,} of {unusual.numel():,}"
         example = _example(got, want, unusual.byte().argmax())
@@ -179,7 +189,7 @@ def _compare_floats(
 
     if within(error_of(want), _ERROR_FACTOR):
         return None
-    factor = _WITNESS_FACTOR * (_FEW_FACTOR if got.numel() < _FEW_ELEMENTS else 1)
+    factor = _PERTURBED_FACTOR * (_FEW_FACTOR if got.numel() < _FEW_ELEMENTS else 1)
     if any(within(error_of(perturbed), factor) for perturbed in perturbed_runs()):
         return None
     if size == 0 and error.peak <= min(slack, 1e-5) * scale():
@@ -191,7 +201,11 @@ def _compare_floats(
 
 @dataclass(frozen=True)
 class _Error:
-    """`peak` is at `position`. `excess` is the most that an element is off, beyond a share of its own size."""
+    """The error of a tensor against the exact result.
+
+    `peak` is the largest error of an element, at the flat index `position`. `excess` is the most that an element is
+    off, beyond a share of its own magnitude.
+    """
 
     rms: float
     peak: float
@@ -200,20 +214,20 @@ class _Error:
 
     @classmethod
     def of(cls, exact: torch.Tensor, counted: torch.Tensor, share: float, values: torch.Tensor) -> "_Error":
-        """In pieces, since each float64 temporary of a whole result would be twice its size."""
+        """Measures the error in chunks, since each float64 temporary of a whole result would be twice its size."""
         norms, peaks, excess = [], [], 0.0
-        pieces = zip(*(whole.reshape(-1).split(_PIECE) for whole in (exact, counted, values)), strict=True)
-        for number, (truth, mask, piece) in enumerate(pieces):
+        chunks = zip(*(whole.reshape(-1).split(_CHUNK) for whole in (exact, counted, values)), strict=True)
+        for number, (truth, mask, chunk) in enumerate(chunks):
             truth = truth.double().where(mask, 0)
-            error = (piece.double() - truth).where(mask, 0).nan_to_num(0, 0, 0).abs()
+            error = (chunk.double() - truth).where(mask, 0).nan_to_num(0, 0, 0).abs()
             norms.append(_rms(error) * math.sqrt(len(error) / values.numel()))
-            peaks.append((float(error.max()), number * _PIECE + int(error.argmax())))
+            peaks.append((float(error.max()), number * _CHUNK + int(error.argmax())))
             excess = max(excess, float((error - share * truth.abs()).max()))
         return cls(math.hypot(*norms), *max(peaks), excess)
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
-    """A real, dense tensor of a type that has arithmetic."""
+    """Returns the values as a dense tensor that is not complex or a subclass, in a dtype that has arithmetic."""
     tensor = tensor.detach()
     if tensors.is_wrapper(tensor):
         parts = [_plain(part) for part in tensors.tensors_in(tensors.unwrap(tensor)[0])]
@@ -229,7 +243,7 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _where_defined(value: Any, one: Any, other: Any) -> Any:
-    """Takes `one`'s elements where two runs that are both right give different ones."""
+    """Returns `value` with `one`'s elements wherever `one` and `other`, two runs that are both right, differ."""
     if not all(isinstance(item, torch.Tensor) for item in (value, one, other)):
         return value
     alike = (value.shape, value.dtype, value.device) == (one.shape, one.dtype, one.device)
@@ -240,13 +254,13 @@ def _equal(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     return (one == other) | ((one != one) & (other != other))
 
 
-def _class(values: torch.Tensor) -> torch.Tensor:
+def _category(values: torch.Tensor) -> torch.Tensor:
     return values.isnan().char() * 2 + values.isposinf().char() - values.isneginf().char()
 
 
 def _rms(values: torch.Tensor) -> float:
     peak = float(values.abs().max()) if values.numel() else 0.0
-    return peak and peak * float((values / peak).square().mean().sqrt())
+    return peak * float((values / peak).square().mean().sqrt()) if peak else 0.0
 
 
 def _example(got: torch.Tensor, want: torch.Tensor, position: int | torch.Tensor) -> str:

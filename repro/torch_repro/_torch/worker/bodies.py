@@ -1,4 +1,4 @@
-"""The bodies of a higher-order operator, each as a case of its own with the values that it was called on."""
+"""Turns each body of a higher-order operator into a case of its own, with the values that it was called on."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +17,7 @@ from torch_repro._torch.worker import effects
 
 
 def called_bodies(loaded: Loaded) -> list[Case]:
-    """From the first call of each in an eager run. A branch that is not taken has none."""
+    """Returns a case for each body, from its first call in an eager run. A branch that is not taken has none."""
     case, found = loaded.case, dict[str, Case]()
 
     def recorder(body: Function) -> Callable[..., None]:

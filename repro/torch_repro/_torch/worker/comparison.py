@@ -18,11 +18,11 @@ from torch_repro._torch.worker.tracker import tracker
 
 
 class CompiledCodeRaised(Exception):
-    """Its cause came from compiling the graph or from calling the result. Any other error is our own."""
+    """Wraps an error from compiling the graph or from calling the result. Any other error is our own."""
 
 
 class NoReference(Exception):
-    """Its cause is what eager raises, so there is nothing to compare with."""
+    """Wraps an error that eager raised, which leaves nothing to compare the compiled results with."""
 
 
 @contextlib.contextmanager
@@ -36,14 +36,13 @@ def compiler_at_work() -> Iterator[None]:
 def compare(
     loaded: Loaded, references: ReferenceRuns, strict: bool
 ) -> tuple[KindName, dict[Effect, Difference]] | None:
-    """The kind of wrong result and each effect that has it, or None if all are right."""
+    """Compiles and runs the case. Returns the failure's kind and each wrong effect, or None if all are right."""
     with settings.settings(settings.EAGER_RANDOM if references.is_random else {}), compiler_at_work():
         compilation = Compilation(loaded)
         first = compilation.run()
         second = compilation.run()
-    unstable = _unstable(first, second, references)
-    if unstable:
-        return "nondeterminism", unstable
+    if differing := _nondeterministic(first, second, references):
+        return "nondeterminism", differing
     del second
     wrong = accuracy.wrong_effects(first, references, strict=strict)
     if any(effect.what != "output" for effect in wrong) and (case := with_real_checkpoints(loaded.case)):
@@ -54,9 +53,10 @@ def compare(
 def _wrong_when_recomputing(
     compiled: Effects, wrong: dict[Effect, Difference], loaded: Loaded, strict: bool
 ) -> dict[Effect, Difference]:
-    """A checkpoint that writes to what it reads recomputes other values in eager too, or is refused there.
+    """Returns the effects of `wrong` that are still wrong when eager really recomputes its checkpoints.
 
-    Gradients and written tensors are right if they match either that, or the body when it is run once.
+    A checkpoint that writes to what it reads recomputes other values in eager too, or is refused there. So
+    gradients and written tensors are right if they match either that run, or one that runs the body once.
     """
     outputs = {effect: difference for effect, difference in wrong.items() if effect.what == "output"}
     with tracker.during(EAGER):
@@ -73,10 +73,12 @@ def _wrong_when_recomputing(
     return {effect: item for effect, item in wrong.items() if effect not in others or effect in still}
 
 
-def _unstable(first: Effects, second: Effects, references: ReferenceRuns) -> dict[Effect, Difference]:
-    """Two runs may differ by rounding, as atomic adds do. It counts when they differ and one is wrong.
+def _nondeterministic(first: Effects, second: Effects, references: ReferenceRuns) -> dict[Effect, Difference]:
+    """Returns the effects that are nondeterministic between two compiled runs.
 
-    An operation that is unsteady in eager too moves the witnesses as well, so they cannot show that.
+    Two runs may differ by rounding, as they do with atomic adds. A difference counts if one of the runs is wrong,
+    or if eager's own runs differ as much. The second test is needed because an operation that is nondeterministic
+    in eager also moves the perturbed runs, which then excuse it.
     """
     gaps = {key: accuracy.compare(second[key], first[key]) for key in first if key in second}
     differing = {key: difference for key, difference in gaps.items() if difference}

@@ -1,4 +1,4 @@
-"""One call of a graph, and all that it changes: outputs, inputs and gradients."""
+"""Calls a graph once, and collects the call's effects: its outputs, its inputs afterwards, and their gradients."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ class EagerError(Exception):
 
 
 class Eager(torch.fx.Interpreter):
-    """Runs node by node, and frees each value after its last use."""
+    """An interpreter that runs a graph node by node, and frees each value after its last use."""
 
     def __init__(self, module: torch.fx.GraphModule) -> None:
         super().__init__(module)
@@ -69,9 +69,11 @@ def run(
     effects = name_outputs(case.graph.result, outputs)
     if case.state.backward:
         changed = [tensor for name, tensor in given.items() if tensor.grad_fn is not histories[name]]
-        with contextlib.ExitStack() as stack:
-            if compiled and case.state.compiled_autograd:
-                stack.enter_context(backends.compiled_autograd(state.backend_of(loaded)))
+        with (
+            backends.compiled_autograd(state.backend_of(loaded))
+            if compiled and case.state.compiled_autograd
+            else contextlib.nullcontext()
+        ):
             _backward([*tensors.tensors_in(list(effects.values())), *changed])
     process.synchronize()
     effects |= {Effect("input", name): tensor for name, tensor in given.items()}
@@ -91,7 +93,7 @@ def name_outputs(result: tuple[Any, ...], outputs: Any) -> Effects:
 
 
 def _backward(outputs: list[torch.Tensor]) -> None:
-    """A uniform gradient would hide indexing bugs."""
+    """Runs the backward pass with pseudo-random output gradients, since uniform ones would hide indexing bugs."""
     roots = [output for output in outputs if output.requires_grad]
     if roots:
         torch.autograd.backward(roots, [_gradient(root) for root in roots])

@@ -39,7 +39,7 @@ def record_values(task: RecordValues) -> Trace:
 
 @LowerToAten.handler
 def lower_to_aten(task: LowerToAten) -> list[Case]:
-    return lowering.aten_forms(task.case, task.builds)
+    return lowering.aten_cases(task.case, task.builds)
 
 
 @FindIndexValues.handler

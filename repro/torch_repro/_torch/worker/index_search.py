@@ -1,7 +1,7 @@
-"""Finds valid and varied values for the generated inputs that a graph uses as indices. A worker runs this.
+"""Finds valid and varied values for the generated inputs that a graph uses as indices.
 
-The graph is run eagerly to learn each input's range. It is then run with the new values, and what an operator
-still objects to is narrowed, as an input may be shifted or scaled on its way to becoming an index.
+The graph is run eagerly to learn each input's range, and then again with the new values. A range that an operator
+still rejects is narrowed, as an input may be shifted or scaled on its way to becoming an index.
 """
 
 import contextlib
@@ -57,7 +57,7 @@ def _search(loaded: Loaded, names: list[str]) -> IndexValues:
 
 
 def _watch(loaded: Loaded, names: list[str]) -> tuple[list[IndexUse], bool]:
-    """Also says whether the graph ran to its end."""
+    """Runs the graph in eager. Returns each use of these inputs as indices, and whether it ran to its end."""
     values = loaded.inputs()
     interpreter = Eager(loaded.module(values))
     watcher = IndexWatcher({name: values[name] for name in names})
@@ -70,7 +70,10 @@ def _watch(loaded: Loaded, names: list[str]) -> tuple[list[IndexUse], bool]:
 
 @dataclass(frozen=True)
 class _Choice:
-    """`distinct` counts the attempts to avoid repeats: in the whole tensor, then along each dimension."""
+    """The values to try for one input: integers from `low` up to `high`, or else `example`.
+
+    `distinct` counts the attempts to avoid repeats: first in the whole tensor, then along each dimension.
+    """
 
     low: int
     high: int
@@ -96,7 +99,7 @@ class _Choice:
         return Randint(self.low, self.high, seed)
 
     def narrowed(self, use: IndexUse) -> "_Choice":
-        """A small excess is taken for a shift, and a large one for a scale."""
+        """Returns a range that should satisfy `use`. A small excess is taken for a shift, a large one for a scale."""
         span = self.high - self.low
         high = self.high - (use.above if use.above <= span // 2 else span // 2)
         low = self.low + use.below
@@ -131,6 +134,6 @@ def _example(uses: list[IndexUse], shape: tuple[int, ...]) -> Data | None:
 
 
 def _exact_below(name: str) -> int:
-    """The dtype holds every whole number from zero up to this one."""
+    """Returns a bound up to which the named dtype holds every whole number exactly."""
     dtype = getattr(torch, name)
     return int(2 / torch.finfo(dtype).eps) if dtype.is_floating_point else torch.iinfo(dtype).max

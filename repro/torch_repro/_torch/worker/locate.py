@@ -1,10 +1,12 @@
 """Finds the operations that a wrong result comes from.
 
-Parts of the graph are compiled side by side, each fed with eager's values. So no part inherits an error, and
-only one that holds a cause goes wrong. The parts are first long stretches, and then single operations.
+Parts of the graph are compiled side by side, each fed with eager's values. So no part inherits an error, and only
+one that holds a cause goes wrong. The parts are first stretches, which are runs of consecutive nodes from one file
+and module, and then single operations.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,7 +30,7 @@ from torch_repro._torch.worker.tracer import trace
 from torch_repro._torch.worker.tracker import tracker
 
 _MOST_NARROWED = 8
-# Leaving out each operation in turn compiles the square of this many.
+# Leaving out each of n operations in turn compiles about n * n operations, so n is limited.
 _MOST_LEFT_OUT = 10
 _BYTES_AT_ONCE = 256 << 20
 
@@ -36,24 +38,27 @@ Part = list[Node]
 
 
 @dataclass(frozen=True)
-class Question:
-    """`recorded` has the causes of the repro that is replayed. A part that is one of them is not narrowed."""
+class LocateOptions:
+    """Says which kind of wrong result to look for, and how strictly to compare.
+
+    `recorded` has the causes of the repro that is replayed. A part that is one of them is not narrowed.
+    """
 
     kind: KindName
     strict: bool
     recorded: tuple[Cause, ...]
 
 
-def locate(loaded: Loaded, wrong: Sequence[str], question: Question) -> dict[Cause, tuple[str, ...]]:
-    """Each cause, with the names of its nodes. `wrong` names the outputs and inputs that came out wrong."""
+def locate(loaded: Loaded, wrong: Sequence[str], options: LocateOptions) -> dict[Cause, tuple[str, ...]]:
+    """Returns each cause with the names of its nodes. `wrong` names the outputs and inputs that came out wrong."""
     with scratch() as directory:
         blobs = Blobs((directory, *loaded.blobs.directories))
-        return dict(_Locator(loaded.case, blobs, question).causes(wrong))
+        return dict(_Locator(loaded.case, blobs, options).causes(wrong))
 
 
 class _Locator:
-    def __init__(self, case: Case, blobs: Blobs, question: Question) -> None:
-        self._original, self._blobs, self._question = case, blobs, question
+    def __init__(self, case: Case, blobs: Blobs, options: LocateOptions) -> None:
+        self._original, self._blobs, self._options = case, blobs, options
         self._inlined = Inlined.of(case)
         self._case = self._inlined.case
         self._needs_regions = False
@@ -71,23 +76,30 @@ class _Locator:
                 yield replace(cause, around=wide.ops if wide.ops != cause.ops else ()), names
 
     def _is_recorded(self, cause: Cause) -> bool:
-        return any(set(cause.ops) <= set(recorded.ops) for recorded in self._question.recorded)
+        return any(set(cause.ops) <= set(recorded.ops) for recorded in self._options.recorded)
 
     @functools.cached_property
     def _trace(self) -> Trace:
         return trace(Loaded(self._case, self._blobs))
 
     def _wrong_stretches(self) -> list[Part]:
-        """A bug may span two modules, as folding a convolution does, or need the checkpoint around it."""
+        """Returns the parts that go wrong when the graph is cut into stretches.
+
+        It cuts by module, then by file only, since a bug may span two modules, as folding a convolution does. It
+        then tries both with the regions restored, since a bug may need the checkpoint around it.
+        """
         fine, coarse = (causes.stretches(self._case, by_module=by_module) for by_module in (True, False))
         has_regions = bool(self._inlined.within)
-        for self._needs_regions in (False, True) if has_regions else (False,):
-            for stretches in [fine] if fine == coarse else [fine, coarse]:
-                if len(stretches) > 1 or (has_regions and not self._needs_regions):
-                    # Looking may hide the bug or meet another.
-                    with machine.tolerating_errors():
-                        if parts := self._wrong_parts(stretches):
-                            return parts
+        attempts = itertools.product(
+            [False, True] if has_regions else [False], [fine] if fine == coarse else [fine, coarse]
+        )
+        for needs_regions, stretches in attempts:
+            self._needs_regions = needs_regions
+            if len(stretches) > 1 or (has_regions and not needs_regions):
+                # Cutting the graph may hide the bug, or run into another.
+                with machine.tolerating_errors():
+                    if parts := self._wrong_parts(stretches):
+                        return parts
         return []
 
     def _wrong_parts(self, stretches: list[list[str]]) -> list[Part]:
@@ -105,8 +117,8 @@ class _Locator:
         loaded = Loaded(case, self._blobs)
         with tracker.during(EAGER):
             references = ReferenceRuns(loaded)
-        found = compare(loaded, references, self._question.strict)
-        return [effect.name for effect in found[1]] if found and found[0] == self._question.kind else []
+        found = compare(loaded, references, self._options.strict)
+        return [effect.name for effect in found[1]] if found and found[0] == self._options.kind else []
 
     def _narrowed(self, part: Part) -> Iterator[tuple[Cause, tuple[str, ...]]]:
         part = self._operations(part)
@@ -121,14 +133,14 @@ class _Locator:
             yield from (inner or {causes.cause_of(self._case, narrow): tuple(n.name for n in narrow)}).items()
 
     def _operations(self, part: Part) -> Part:
-        """Less the nodes that compute nothing: they pick from a tuple, or enter and leave autocast."""
+        """Drops the nodes that compute nothing: those that pick from a tuple, or enter and leave autocast."""
         if len(part) < 2:
             return part
         idle = {*followers(self._case.graph, self._trace), *mode_changes(self._case.graph, self._trace)}
         return [node for node in part if node.name not in idle]
 
     def _needed(self, part: Part) -> Part:
-        """The operations without which a wrong part is right."""
+        """Narrows a wrong part to the operations without which it is right."""
         while len(part) > _MOST_LEFT_OUT:
             half = (len(part) + 1) // 2
             windows = self._wrong_among(
@@ -156,7 +168,7 @@ class _Locator:
         return [parts[position] for position in sorted(wrong)]
 
     def _in_bodies(self, operator: Node) -> Iterator[tuple[Cause, tuple[str, ...]]]:
-        """A cause inside a branch, a loop or an `autograd.Function`, if that body is wrong by itself."""
+        """Yields the causes inside a branch, a loop or an `autograd.Function`, if that body is wrong by itself."""
         if self._case.subgraphs.keys().isdisjoint(operator.operands):
             return
         with machine.tolerating_errors():
@@ -165,4 +177,4 @@ class _Locator:
                 bodies = called_bodies(Loaded(cut(self._case, self._trace, kept), self._blobs))
             for body in bodies:
                 if wrong := self._wrong_names(body):
-                    yield from _Locator(body, self._blobs, self._question).causes(wrong)
+                    yield from _Locator(body, self._blobs, self._options).causes(wrong)

@@ -18,12 +18,15 @@ from torch_repro._torch.worker.stages import Compilation
 from torch_repro._torch.worker.tracker import tracker
 
 
-def aten_forms(serialized: SerializedCase, builds: bool) -> list[Case]:
-    """Forward, then backward, as far as compiling gets. A graph that never ran has generated inputs."""
+def aten_cases(serialized: SerializedCase, builds: bool) -> list[Case]:
+    """Returns the forward and then the backward ATen graph as cases, as far as compiling gets.
+
+    A graph that never ran gets generated inputs.
+    """
     loaded = state.load(serialized)
     case = loaded.case
     nodes = {node.name: node for function in case.functions for node in function.nodes}
-    forms: list[Case] = []
+    lowered: list[Case] = []
 
     def watch(module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]) -> tuple[Any, hooks.Run]:
         calls = [node for node in module.graph.nodes if node.op == "call_function"]
@@ -33,20 +36,20 @@ def aten_forms(serialized: SerializedCase, builds: bool) -> list[Case]:
         ]
         with torch.no_grad():
             recording = Recording(module, examples, "aot", backends.Backend("inductor"), aten=keywords)
-        position = len(forms)
+        position = len(lowered)
 
         def save(arguments: Sequence[Any]) -> None:
-            form = recording.case(arguments, serialized.blobs)
+            recorded = recording.case(arguments, serialized.blobs)
             placed = [
                 replace(node, source=origin.source, module=origin.module, function=origin.function)
-                for node, origin in zip(form.graph.nodes, origins, strict=True)
+                for node, origin in zip(recorded.graph.nodes, origins, strict=True)
             ]
             kept = replace(case.state, backward=False, compiled_autograd=False, autocast={}, aten=keywords)
-            graph = replace(form.graph, nodes=tuple(placed))
-            forms[position:] = [
-                replace(form, graph=graph, imports=case.imports, prelude=case.prelude, state=kept)
+            graph = replace(recorded.graph, nodes=tuple(placed))
+            lowered[position:] = [
+                replace(recorded, graph=graph, imports=case.imports, prelude=case.prelude, state=kept)
             ]
-            tracker.fall_back_on(forms)
+            tracker.fall_back_on(lowered)
 
         def run(compiled: backends.Compiled, arguments: Sequence[Any]) -> Any:
             save(arguments)
@@ -55,9 +58,13 @@ def aten_forms(serialized: SerializedCase, builds: bool) -> list[Case]:
         save(examples)
         return compile(), run
 
-    shortcut = contextlib.nullcontext() if builds else backends.stopping_before_build()
-    stopped = contextlib.suppress(backends.StoppedBeforeBuild)
-    with state.configured(loaded), stopped, machine.tolerating_errors(), hooks.watching_aten(watch), shortcut:
+    with (
+        state.configured(loaded),
+        contextlib.suppress(backends.StoppedBeforeBuild),
+        machine.tolerating_errors(),
+        hooks.watching_aten(watch),
+        contextlib.nullcontext() if builds else backends.stopping_before_build(),
+    ):
         Compilation(loaded).run()
     process.reset_compiler()
-    return forms
+    return lowered

@@ -1,4 +1,4 @@
-"""The one path from a case to what happens when it is compiled."""
+"""Replays a case: runs it in eager, compiles it, and reports what happened. Every replay goes through here."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -30,7 +30,7 @@ from torch_repro._torch.worker import accuracy, state
 from torch_repro._torch.worker.accuracy import Difference
 from torch_repro._torch.worker.comparison import CompiledCodeRaised, NoReference, compare, compiler_at_work
 from torch_repro._torch.worker.effects import EagerError, Effect, name_outputs, run_eager
-from torch_repro._torch.worker.locate import Question, locate
+from torch_repro._torch.worker.locate import LocateOptions, locate
 from torch_repro._torch.worker.reference_runs import ReferenceRuns
 from torch_repro._torch.worker.stages import Compilation
 from torch_repro._torch.worker.tracker import tracker
@@ -40,21 +40,22 @@ _SHOWN_DIFFERENCES = 8
 _UNWANTED = "(without the wanted text) "
 
 
-def observe(serialized: SerializedCase, replay_options: ReplayOptions) -> Observation:
+def observe(serialized: SerializedCase, options: ReplayOptions) -> Observation:
     try:
-        return _observe(serialized, replay_options)
+        return _observe(serialized, options)
     except Exception as error:
         if fault := machine.machine_fault(error):
             return Observation("broken", detail=fault)
         raise
 
 
-def _observe(serialized: SerializedCase, replay_options: ReplayOptions) -> Observation:
+def _observe(serialized: SerializedCase, options: ReplayOptions) -> Observation:
     case = serialized.case()
     supported, notes = state.supported(case.state)
     if case.device.startswith("cuda") and not torch.cuda.is_available():
         return Observation(
-            "broken", detail="It needs a GPU, and torch finds none here; --device cpu moves it."
+            "broken",
+            detail="It needs a GPU, and torch finds none here. Use a machine with a GPU, or pass --device cpu.",
         )
     passed = Observation(
         "passed", notes=notes, toolchain=process.toolchain(), hardware=process.hardware(case.device)
@@ -67,10 +68,13 @@ def _observe(serialized: SerializedCase, replay_options: ReplayOptions) -> Obser
             if machine.machine_fault(error):
                 raise
             log.debug("The case cannot be loaded.", exc_info=True)
-            detail = f"What it names cannot be loaded: {error_line(error)}."
-            return replace(passed, outcome="unloadable", detail=detail)
+            return replace(
+                passed,
+                outcome="unloadable",
+                detail=f"An operator, function, backend or setting that it uses cannot be loaded: {error_line(error)}.",
+            )
         stack.callback(process.reset_compiler)
-        return _Replay(loaded, replay_options, passed).observe()
+        return _Replay(loaded, options, passed).observe()
 
 
 def _load(case: Case, blobs: Blobs) -> Loaded:
@@ -82,19 +86,15 @@ def _load(case: Case, blobs: Blobs) -> Loaded:
 
 
 class _Replay:
-    def __init__(self, loaded: Loaded, replay_options: ReplayOptions, passed: Observation) -> None:
-        self._loaded, self._case, self._replay_options, self._passed = (
-            loaded,
-            loaded.case,
-            replay_options,
-            passed,
-        )
+    def __init__(self, loaded: Loaded, options: ReplayOptions, passed: Observation) -> None:
+        self._loaded, self._case = loaded, loaded.case
+        self._options, self._passed = options, passed
         self._kernels: list[evidence.Kernel] = []
 
     def observe(self) -> Observation:
         tracker.enter(EAGER)
         try:
-            references = ReferenceRuns(self._loaded) if self._replay_options.accuracy else None
+            references = ReferenceRuns(self._loaded) if self._options.accuracy else None
             if not references:
                 run_eager(self._loaded)
         except Exception as error:
@@ -120,13 +120,16 @@ class _Replay:
         if fault := machine.machine_fault(error):
             return Observation("broken", detail=fault)
         if isinstance(error, backends.Untraceable):
-            detail = f"It cannot be traced: {error_line(error.__cause__ or error)}"
-            return replace(self._passed, outcome="unloadable", detail=detail)
+            return replace(
+                self._passed,
+                outcome="unloadable",
+                detail=f"It cannot be traced: {error_line(error.__cause__ or error)}",
+            )
         failure = failure_of(error, tracker.phase, self._kernels)
-        is_recorded = self._replay_options.recorded and self._replay_options.recorded.recurs_in(failure)
+        is_recorded = self._options.recorded and self._options.recorded.recurs_in(failure)
         if not is_recorded and errors.came_from_building(error) and (broken := _broken_toolchain()):
             return broken
-        if not any(self._replay_options.check_str in f"{link!r} {link}" for link in errors.chain(error)):
+        if not any(self._options.check_str in f"{link!r} {link}" for link in errors.chain(error)):
             signature = replace(failure.signature, message=_UNWANTED + failure.signature.message)
             failure = replace(failure, signature=signature, lacks_check_str=True)
         return self._failed(failure)
@@ -145,7 +148,9 @@ class _Replay:
         if not isinstance(error, EagerError):
             return f"It fails without compiling too: {error_line(error)}"
         nodes = (node for node in case.graph.nodes if node.name == error.node)
-        where = "".join(f" in `{node.op}`" + f" at {node.source}" * bool(node.source) for node in nodes)
+        where = "".join(
+            f" in `{node.op}` at {node.source}" if node.source else f" in `{node.op}`" for node in nodes
+        )
         return f"It fails without compiling too{where}: {error_line(error.__cause__ or error)}"
 
     @contextlib.contextmanager
@@ -157,32 +162,32 @@ class _Replay:
             with tracker.during(COMPILE):
                 return compile(), None
 
-        shortcut = (
-            contextlib.nullcontext() if self._replay_options.builds else backends.stopping_before_build()
-        )
         with (
             evidence.watching_kernels(self._kernels.append),
             evidence.watching_calls(self._kernels, tracker.running),
             hooks.watching_aten(aten_graph),
-            shortcut,
+            contextlib.nullcontext() if self._options.builds else backends.stopping_before_build(),
         ):
             yield
 
     def _compiled(self, references: ReferenceRuns | None) -> Observation:
-        if not references or (references.is_random and not self._replay_options.compiles):
+        if not references or (references.is_random and not self._options.compiles):
             with compiler_at_work():
                 Compilation(self._loaded).run()
-        if references and (found := compare(self._loaded, references, self._replay_options.strict)):
+        if references and (found := compare(self._loaded, references, self._options.strict)):
             return self._failed(self._wrong_result(*found))
         if self._kernels and process.lost_vector_instructions():
-            detail = "Inductor's check of the C++ compiler failed, so its kernels were not vectorized."
-            return Observation("broken", detail=detail)
+            return Observation(
+                "broken",
+                detail="Inductor's check of the C++ compiler failed, so its kernels were not vectorized. "
+                "Check that the C++ compiler works, and try again.",
+            )
         return replace(
             self._passed, program_failure=self._program_failure(references) if references else None
         )
 
     def _program_failure(self, references: ReferenceRuns) -> Failure | None:
-        declared = self._replay_options.program_outputs
+        declared = self._options.program_outputs
         if not declared or references.is_random:
             return None
         holder = replace(self._case, graph=Function("graph", (), (), ()), inputs=declared)
@@ -195,7 +200,7 @@ class _Replay:
         return self._unlocated("accuracy", wrong) if wrong else None
 
     def _unlocated(self, kind: KindName, wrong: dict[Effect, Difference]) -> Failure:
-        """Its causes are all the operations that the wrong effects are connected to."""
+        """Describes a wrong result whose causes are not narrowed: they are all operations connected to it."""
         lines = [f"{key} {difference.text}" for key, difference in wrong.items()]
         parts = causes.holding(self._case, [key.name for key in wrong])
         found = tuple(dict.fromkeys(causes.cause_of(self._case, part) for part in parts))
@@ -205,21 +210,22 @@ class _Replay:
         return Failure(kind, Signature(RUN, causes=found), lines[0], detail, gap=gap, in_gradient=in_gradient)
 
     def _wrong_result(self, kind: KindName, wrong: dict[Effect, Difference]) -> Failure:
-        failure, replay_options = self._unlocated(kind, wrong), self._replay_options
+        failure = self._unlocated(kind, wrong)
         tracker.fall_back_on(self._failed(failure))
-        if not replay_options.locate:
+        if not self._options.locate:
             return failure
-        question = Question(
-            kind,
-            replay_options.strict,
-            replay_options.recorded.signature.causes if replay_options.recorded else (),
+        recorded = self._options.recorded.signature.causes if self._options.recorded else ()
+        found = locate(
+            self._loaded, [key.name for key in wrong], LocateOptions(kind, self._options.strict, recorded)
         )
-        found = locate(self._loaded, [key.name for key in wrong], question)
         return replace(failure, signature=Signature(RUN, causes=tuple(found)), suspects=tuple(found.values()))
 
 
 def _broken_toolchain() -> Observation | None:
-    """No list of messages knows every way in which a toolchain breaks, so it is given a kernel that is right."""
+    """Builds a trivial kernel, and returns a `broken` observation if even that fails.
+
+    No list of error messages could cover every way in which a toolchain breaks.
+    """
     tracker.enter(EAGER)
     try:
         process.build_a_new_kernel()

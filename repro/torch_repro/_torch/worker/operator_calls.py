@@ -1,4 +1,4 @@
-"""Checks the custom operators of a graph on the arguments that they get in eager. This runs in a worker."""
+"""Checks a graph's custom operators on the arguments that they get in eager, and finds the first problem of each."""
 
 from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.serialized import SerializedCase
@@ -13,7 +13,6 @@ from torch_repro._torch.worker.tracker import tracker
 
 
 def check_operators(serialized: SerializedCase) -> list[MisdeclaredOperator]:
-    """Gives the first problem of each operator that has one."""
     loaded, recorder = state.load(serialized), opcheck.CallRecorder(is_custom_operator)
     tracker.enter(EAGER)
     found = []
@@ -21,7 +20,7 @@ def check_operators(serialized: SerializedCase) -> list[MisdeclaredOperator]:
         with machine.tolerating_errors(), recorder:
             run_eager(loaded)
         for operator, calls in recorder.calls.items():
-            if problem := next(filter(None, map(opcheck.complaint, calls.values())), ""):
+            if problem := next(filter(None, map(opcheck.find_problem, calls.values())), ""):
                 name = operator.name().partition(".")[0]
                 found.append(MisdeclaredOperator(name, messages.without_paths(problem)))
     return found

@@ -1,4 +1,4 @@
-"""Other eager runs of a case, which tell rounding from a wrong result. Each is made when first asked for."""
+"""The eager runs of a case that tell rounding from a wrong result. All but the first are made on demand."""
 
 import contextlib
 import functools
@@ -25,10 +25,10 @@ from torch_repro._torch.worker.tracker import tracker
 _WIDER = {"float32": "float64", "float16": "float64", "bfloat16": "float64", "complex64": "complex128"}
 _CASTS = {".float": "float32", ".half": "float16", ".bfloat16": "bfloat16"}
 UNINITIALIZED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
-_WITNESS_PAIRS = 3
+_PERTURBATION_PAIRS = 3
 # In units of the last place: well above what another order of summing does, and far below a bug.
-_NUDGE = 16
-_WAVERING_SHARE = 1e-3
+_PERTURBATION_ULPS = 16
+_FLAKY_SHARE = 1e-3
 
 
 class ReferenceRuns:
@@ -42,40 +42,41 @@ class ReferenceRuns:
 
     @functools.cached_property
     def exact(self) -> Effects:
-        """In float64. Empty if the graph cannot run so, or then draws other random numbers."""
+        """The effects of a float64 run. Empty if the graph cannot run in float64, or draws other random numbers."""
         found = self._run(in_float64(self._with_filling(0)), widen)
         return found if state.generator_states() == self._generators else {}
 
     @functools.cached_property
     def perturbed_runs(self) -> list[Spilled]:
-        """With inputs nudged by a rounding error, each way: they show how far rounding moves each result."""
+        """Runs whose inputs are moved by a rounding error, each way. They show how far rounding moves a result."""
         return [
             Spilled(self._run(self._with_filling(0), perturb)) for perturb in perturbations(self._loaded.case)
         ]
 
     @functools.cached_property
     def undefined_value_runs(self) -> list[Effects]:
-        """Two runs that differ where torch defines no result: in uninitialized memory, and in elements that an
-        indexed write gives several values. Wherever that shows, any result is right.
+        """Two runs that differ where torch defines no result, or no runs if it defines every result.
+
+        It defines none for uninitialized memory, or for an element that an indexed write gives several values.
+        Wherever the two runs differ, any result is right.
         """
         ops = {node.op for function in self._loaded.case.functions for node in function.nodes}
-        uninitialized, winners = not ops.isdisjoint(UNINITIALIZED), collisions.OtherWinners()
+        uninitialized, perturber = not ops.isdisjoint(UNINITIALIZED), collisions.CollisionPerturber()  # type: ignore[no-untyped-call]
         indexed = any(op.rstrip("_") in collisions.INDEXED_WRITES for op in ops)
         if not (uninitialized or indexed):
             return []
-        with winners if indexed else contextlib.nullcontext():
+        with perturber if indexed else contextlib.nullcontext():
             other = self._run(self._with_filling(1))
-        return [self._run(self._with_filling(0)), other] if uninitialized or winners.collided else []
+        return [self._run(self._with_filling(0)), other] if uninitialized or perturber.collided else []
 
     def is_flaky(self, key: Effect, gap: float) -> bool:
-        """Whether eager's own runs differ by something like `gap`, in float64 too, where rounding would not."""
-        if len(
-            values := [run[key] for run in self.undefined_value_runs if key in run]
-        ) == 2 and not identical(*values):
+        """Says whether two eager runs differ by something like `gap`, even in float64, where rounding would not."""
+        values = [run[key] for run in self.undefined_value_runs if key in run]
+        if len(values) == 2 and not identical(*values):
             return False
         first, second = (self.exact, self._exact_again) if self.exact else (self.eager, self._eager_again)
         difference = key in first and key in second and compare(second[key], first[key])
-        return bool(difference and difference.gap >= gap * _WAVERING_SHARE)
+        return bool(difference and difference.gap >= gap * _FLAKY_SHARE)
 
     @functools.cached_property
     def _exact_again(self) -> Effects:
@@ -98,7 +99,7 @@ class ReferenceRuns:
 
     @functools.cached_property
     def _untouched(self) -> set[Effect]:
-        """Inputs that the graph only reads. They are most of the memory, and have no rounding to excuse."""
+        """The inputs that the graph only reads. Later runs drop them: they are large, and have no rounding error."""
         given = self._loaded.inputs()
         inputs = (key for key in self.eager if key.what == "input")
         return {key for key in inputs if identical(self.eager[key], given[key.name])}
@@ -107,12 +108,14 @@ class ReferenceRuns:
 def perturbations(case: Case) -> list[Transform]:
     size = _coarsest_step(case)
     return [
-        functools.partial(_perturb, seed, sign * size) for seed in range(_WITNESS_PAIRS) for sign in (1, -1)
+        functools.partial(_perturb, seed, sign * size)
+        for seed in range(_PERTURBATION_PAIRS)
+        for sign in (1, -1)
     ]
 
 
 def in_float64(case: Case) -> Case:
-    """The graph with its casts and dtypes widened. Its inputs need `widen`."""
+    """Returns the case with its casts and dtypes widened to float64. Its inputs must go through `widen`."""
 
     def leaf(item: Any) -> Any:
         wider = isinstance(item, Ref) and _WIDER.get(item.path.removeprefix("torch."))
@@ -120,19 +123,16 @@ def in_float64(case: Case) -> Case:
 
     def node(item: Node) -> Node:
         # Autocast leaves float64 alone, and refuses it as its own dtype.
-        return (
-            item
-            if "autocast" in item.target
-            else replace(item.map(leaf), target=casts.get(item.target, item.target))
-        )
+        if "autocast" in item.target:
+            return item
+        return replace(item.map(leaf), target=".double" if item.target in _CASTS else item.target)
 
-    casts = dict.fromkeys(_CASTS, ".double")
     widened = _each_function(case, lambda function: replace(function, nodes=tuple(map(node, function.nodes))))
     return widened.with_state(autocast={}, default_dtype="float64")
 
 
 def with_real_checkpoints(case: Case) -> Case | None:
-    """The graph with `torch.utils.checkpoint` as eager runs it. None if nothing would be recomputed."""
+    """Returns the case with `torch.utils.checkpoint` as eager runs it, or None if nothing would be recomputed."""
 
     def node(item: Node) -> Node:
         if item.op not in spelling.CHECKPOINTS:
@@ -153,7 +153,7 @@ def _each_function(case: Case, change: Callable[[Function], Function]) -> Case:
 
 
 def _coarsest_step(case: Case) -> float:
-    """The relative rounding error of the narrowest type that the graph computes in."""
+    """Returns the relative rounding error of the narrowest 16-bit type that the graph computes in, or zero."""
     casts = (_CASTS.get(node.target, "") for function in case.functions for node in function.nodes)
     named = {*casts, *case.state.autocast.values(), *(tensor.dtype for tensor in case.tensors.values())}
     named |= {name.removeprefix("torch.") for name in dotted_names(case)}
@@ -170,14 +170,14 @@ def _coarsest_step(case: Case) -> float:
 def _perturb(seed: int, step: float, name: str, flat: torch.Tensor) -> torch.Tensor:
     if flat.dtype.itemsize == 1 or not (flat.is_floating_point() or flat.is_complex()):
         return flat
-    unit = torch.finfo(flat.dtype).eps * (1 if flat.dtype.itemsize == 2 else _NUDGE)
+    unit = torch.finfo(flat.dtype).eps * (1 if flat.dtype.itemsize == 2 else _PERTURBATION_ULPS)
     generator = torch.Generator().manual_seed(zlib.crc32(name.encode()) + seed)
     noise = (torch.rand(flat.shape, generator=generator) * 2 - 1).to(flat.device)
-    nudged = (flat + flat * (noise * torch.tensor(max(unit, abs(step))).copysign(torch.tensor(step)))).to(
+    perturbed = (flat + flat * (noise * torch.tensor(max(unit, abs(step))).copysign(torch.tensor(step)))).to(
         flat.dtype
     )
-    # A whole number is exact, and nudging it would excuse any wrong floor, cast or comparison.
-    return nudged if flat.is_complex() else torch.where(flat == flat.round(), flat, nudged)
+    # A whole number is exact, and perturbing it would excuse any wrong floor, cast or comparison.
+    return perturbed if flat.is_complex() else torch.where(flat == flat.round(), flat, perturbed)
 
 
 def _filled(case: Case, value: int, function: Function) -> Function:

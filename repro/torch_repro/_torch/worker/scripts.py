@@ -1,4 +1,4 @@
-"""Runs a standalone script in a worker, which spares it the imports."""
+"""Runs a standalone script in a worker, which has already imported torch."""
 
 import multiprocessing.process
 import os
@@ -15,7 +15,7 @@ from torch_repro._torch.worker.tracker import tracker
 
 
 def run_script(path: str, compiling: bool) -> int | str:
-    """Gives its exit status, or the traceback of an error that it did not expect.
+    """Runs a script, and returns its exit status, or the traceback of an error that it did not expect.
 
     Raises MachineFault if the machine spoiled the run. The process cannot be used again.
     """
@@ -27,7 +27,9 @@ def run_script(path: str, compiling: bool) -> int | str:
         runpy.run_path(path, run_name="__main__")
     except SystemExit as exit:
         if exit.code == Exit.DIFFERENT and _child_was_killed(exit):
-            raise MachineFault("The script's child process died of SIGKILL.") from None
+            raise MachineFault(
+                "The script's child process died of SIGKILL, perhaps for lack of memory."
+            ) from None
         if exit.code == Exit.DIFFERENT and exit.__context__:
             return _traceback_of(exit.__context__)
         return exit.code or 0
@@ -43,7 +45,10 @@ def _traceback_of(error: BaseException) -> str:
 
 
 def _child_was_killed(exit: SystemExit) -> bool:
-    """The script for a crash or a hang calls the compiled function in a child, which may be killed for memory."""
+    """Says whether a child process of the script died of SIGKILL, as it does when memory runs out.
+
+    The script for a crash or a hang calls the compiled function in a child.
+    """
     *_, (frame, _) = traceback.walk_tb(exit.__traceback__)
     children = (
         item for item in frame.f_globals.values() if isinstance(item, multiprocessing.process.BaseProcess)

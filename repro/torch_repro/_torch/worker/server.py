@@ -1,4 +1,4 @@
-"""A worker process: `python -c ... DESCRIPTOR KIND WARMTH PARENT`."""
+"""The main loop of a worker process, which is started as `python -c ... DESCRIPTOR START_METHOD WARM_UP PARENT`."""
 
 import contextlib
 import faulthandler
@@ -37,7 +37,10 @@ def main() -> None:
     _prepare(warm_up)
     gc.freeze()
     gc.enable()
-    _fork_for_each(control) if start_method == "fork" else _serve(Channel(control))
+    if start_method == "fork":
+        _fork_for_each(control)
+    else:
+        _serve(Channel(control))
 
 
 def _prepare(warm_up: str) -> None:
@@ -92,7 +95,11 @@ def _answer(task: Task[Any]) -> tuple[str, Any]:
 
 
 def _fork_for_each(control: socket.socket) -> NoReturn:
-    """Each request is a task's socket and its log. The child serves the socket, and we add how it ended."""
+    """Forks a child for each request on `control`, until that closes or SIGTERM arrives.
+
+    A request is two descriptors: a socket and a log file. The child serves tasks on the socket, and this process
+    sends the child's exit status there when it ends.
+    """
     children: dict[int, Channel] = {}
     woken, waker = socket.socketpair()
     waker.setblocking(False)

@@ -1,4 +1,4 @@
-"""Effects whose large tensors wait on disk, to be read one at a time."""
+"""Holds a run's effects with the large tensors in a temporary file, to be read back one at a time."""
 
 import functools
 import os

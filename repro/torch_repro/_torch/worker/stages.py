@@ -32,7 +32,7 @@ class Compilation:
         self._function = self._compile(values)
 
     def run(self) -> Effects:
-        """Each call starts from the saved values."""
+        """Calls the compiled graph, and returns its effects. Each call starts from the saved input values."""
         values, self._unused = self._unused or self._fresh(), None
         tracker.enter(RUN)
         with _patterned_memory():
@@ -72,31 +72,32 @@ class Compilation:
                 )
             tracker.enter(LOAD)
             return load()
-        world = Tracing()
+        tracing = Tracing()
         with backends.our_tracing():
-            examples = symbolic_examples(loaded, values, world)
+            examples = symbolic_examples(loaded, values, tracing)
         arguments = [examples[name] for name in case.graph.params]
         if case.stage == "aot":
             with state.calling(loaded, inference=False):
-                return backends.compile_aten(backend, module, arguments, world, case.state.aten)
-        world.dress(module, {name for name, tensor in case.tensors.items() if tensor.role})
+                return backends.compile_aten(backend, module, arguments, tracing, case.state.aten)
+        tracing.mark_as_dynamo_graph(module, {name for name, tensor in case.tensors.items() if tensor.role})
         with state.calling(loaded, inference=False), backends.our_tracing():
-            world.propagate(module, arguments)
-        if not case.state.fullgraph and not any(
-            n.op in _SCALAR_READS for f in case.functions for n in f.nodes
-        ):
-            world.refuse_scalar_outputs()
+            tracing.propagate(module, arguments)
+        reads_scalars = any(
+            node.op in _SCALAR_READS for function in case.functions for node in function.nodes
+        )
+        if not case.state.fullgraph and not reads_scalars:
+            tracing.refuse_scalar_outputs()
         with state.calling(loaded, inference=False):
-            return backends.compile_dynamo(backend, module, arguments, world)
+            return backends.compile_dynamo(backend, module, arguments, tracing)
 
 
-def symbolic_examples(loaded: Loaded, values: dict[str, Any], world: Tracing) -> dict[str, Any]:
-    """Tells `world` which sizes are dynamic and how they are related. Gives `values` with symbols for sizes."""
+def symbolic_examples(loaded: Loaded, values: dict[str, Any], tracing: Tracing) -> dict[str, Any]:
+    """Tells `tracing` which sizes are dynamic and how they are related. Returns `values` with symbolic sizes."""
     case = loaded.case
     sizes: dict[str, Any] = {}
     equations = []
     for name, declared in case.given.items():
-        fake = world.declare(name, values[name], _dim_kinds(loaded, declared))
+        fake = tracing.declare(name, values[name], _dim_kinds(loaded, declared))
         strides = fake.stride() if declared.stride else ()
         for dim, size in zip(declared.dims, (*fake.shape, *strides, fake.storage_offset()), strict=True):
             if isinstance(dim, str) and isinstance(size, torch.SymInt):
@@ -106,14 +107,14 @@ def symbolic_examples(loaded: Loaded, values: dict[str, Any], world: Tracing) ->
                     equations.append((dim, size))
     for name, symbol in case.symbols.items():
         if name not in sizes:
-            sizes[name] = world.symbol(name, values[name], unbacked=bool(symbol.unbacked))
+            sizes[name] = tracing.symbol(name, values[name], unbacked=bool(symbol.unbacked))
         for bound in (f"{name} >= {symbol.low}", f"{name} <= {symbol.high}"):
             if not bound.endswith("None"):
-                world.assume(evaluate(bound, sizes))
+                tracing.assume(evaluate(bound, sizes))
     for dim, size in equations:
-        world.assume(evaluate(dim, sizes) == size)
+        tracing.assume(evaluate(dim, sizes) == size)
     for guard in case.guards:
-        world.assume(evaluate(guard, sizes))
+        tracing.assume(evaluate(guard, sizes))
     derived = {
         name: evaluate(item.expression, sizes) for name, item in case.inputs.items() if isinstance(item, Size)
     }
@@ -121,16 +122,16 @@ def symbolic_examples(loaded: Loaded, values: dict[str, Any], world: Tracing) ->
 
 
 def _dim_kinds(loaded: Loaded, declared: Tensor) -> list[str]:
-    unbacked = {name for name, symbol in loaded.case.symbols.items() if symbol.unbacked}
-    return [
-        "static" if isinstance(dim, int) else "unbacked" if dim in unbacked else "dynamic"
-        for dim in declared.shape
-    ]
+    kinds = {name: "unbacked" for name, symbol in loaded.case.symbols.items() if symbol.unbacked}
+    return ["static" if isinstance(dim, int) else kinds.get(dim, "dynamic") for dim in declared.shape]
 
 
 @contextlib.contextmanager
 def _patterned_memory() -> Iterator[None]:
-    """A kernel that reads memory it never wrote then gives the same wrong result each time. Needs glibc."""
+    """Has glibc's malloc fill memory with a fixed byte, and does nothing with another C library.
+
+    A kernel that reads memory that it never wrote then gives the same wrong result each time.
+    """
     mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
     mallopt(_M_PERTURB, 0xBB)
     try:

@@ -1,4 +1,4 @@
-"""Puts a process into a case's state, and back."""
+"""Applies a case's recorded state to the process, such as its settings and autocast, and restores it afterwards."""
 
 import contextlib
 import os
@@ -12,14 +12,13 @@ from torch_repro._case.serialized import SerializedCase
 from torch_repro._store.manifest import State
 from torch_repro._torch.case.load import Loaded
 from torch_repro._torch.compat import backends, draws, groups, settings, tracing
-from torch_repro._torch.compat.backends import Backend
 
 # Not the machine's count, so that a verdict is the same everywhere.
 _DEFAULT_THREADS = 2
 
 
 def supported(state: State) -> tuple[State, tuple[str, ...]]:
-    """The state less what this torch lacks, with a note for each."""
+    """Returns the state without the settings that this torch lacks, and a note for each that was dropped."""
     flags = {name: value for name, value in state.flags.items() if settings.knows_flag(name)}
     known = {name: value for name, value in state.settings.items() if settings.knows_setting(name)}
     options = {
@@ -33,20 +32,20 @@ def supported(state: State) -> tuple[State, tuple[str, ...]]:
 
 
 def load(serialized: SerializedCase) -> Loaded:
-    """With the settings that this torch has."""
+    """Loads a case, without the settings that this torch lacks."""
     case = serialized.case()
     return Loaded(replace(case, state=supported(case.state)[0]), serialized.blobs)
 
 
-def backend_of(loaded: Loaded) -> Backend:
+def backend_of(loaded: Loaded) -> backends.Backend:
     state = loaded.case.state
     options = {name: loaded.setting(value) for name, value in state.options.items()}
-    return Backend(loaded.setting(state.backend), state.mode, options, state.dynamic)
+    return backends.Backend(loaded.setting(state.backend), state.mode, options, state.dynamic)
 
 
 @contextlib.contextmanager
 def configured(loaded: Loaded) -> Iterator[None]:
-    """What holds for a whole replay."""
+    """Applies the state that holds for a whole replay: threads, environment, settings and process groups."""
     state = loaded.case.state
     torch.set_num_threads(state.threads or _DEFAULT_THREADS)
     with (
@@ -62,7 +61,7 @@ def configured(loaded: Loaded) -> Iterator[None]:
 
 @contextlib.contextmanager
 def calling(loaded: Loaded, *, inference: bool = True) -> Iterator[None]:
-    """What holds while the graph is compiled or called, and not in its backward pass.
+    """Applies the state that holds while the graph is compiled or called, but not in its backward pass.
 
     Without `inference`, no_grad stands for inference mode, as it does while Dynamo compiles.
     """

@@ -38,7 +38,7 @@ def trace_serialized(serialized: SerializedCase) -> Trace:
 
 
 def trace(loaded: Loaded) -> Trace:
-    """Memory follows the values that are alive, not their sum."""
+    """Runs the case in eager, and records every value. Only the values that are still alive stay in memory."""
     with tracker.during(EAGER):
         # A graph that takes gradients itself, as under `torch.func.grad`, needs what autograd saves.
         with machine.tolerating_errors(), _saving_nothing():
@@ -57,7 +57,7 @@ def _trace(loaded: Loaded) -> Trace:
 
 
 def _saving_nothing() -> Any:
-    """No backward pass follows, and autograd would keep every activation alive for one."""
+    """Stops autograd from saving tensors, which would keep every activation alive. No backward pass follows."""
 
     def refuse(packed: None) -> torch.Tensor:
         raise RuntimeError("The tensors of the backward pass were not saved.")
@@ -133,7 +133,10 @@ class _Tracer(Eager):
         return replace(layout, shape=shape)
 
     def _dim(self, size: int, example: Any) -> Dim:
-        """Each expression becomes a symbol of its own. The compiler finds again the relations that it needs."""
+        """Returns a size as a number, or as the name of a symbol if it is dynamic.
+
+        Each expression becomes a symbol of its own. The compiler finds again the relations that it needs.
+        """
         expression = symbols.size_expression(example) if isinstance(example, torch.SymInt) else size
         if isinstance(expression, int) or (hint := symbols.hint_of(example)) is None:
             return size
@@ -145,19 +148,24 @@ class _Tracer(Eager):
 
 def _product(dims: list[Dim]) -> Dim:
     number = math.prod(dim for dim in dims if isinstance(dim, int))
-    factors = [dim for dim in dims if isinstance(dim, str)]
-    return " * ".join([*([str(number)] if number != 1 else []), *factors]) if factors else number
+    names = " * ".join(dim for dim in dims if isinstance(dim, str))
+    if not names:
+        return number
+    return names if number == 1 else f"{number} * {names}"
 
 
 def _symbolic_values(loaded: Loaded) -> tuple[dict[str, Any], dict[int | str, str]]:
-    """Each node's fake value, and the case's names for the symbols in them. Without them, cuts are static."""
-    values, world = loaded.inputs(hinted=True), Tracing()
+    """Returns each node's fake value, and the case's names for the symbols in them.
+
+    Both are empty if fake propagation fails. Graphs that are cut from the trace then have static shapes.
+    """
+    values, tracing = loaded.inputs(hinted=True), Tracing()
     module = loaded.module(values)
     examples = None
     with machine.tolerating_errors():
-        sized = symbolic_examples(loaded, values, world)
+        sized = symbolic_examples(loaded, values, tracing)
         with state.calling(loaded, inference=False):
-            world.propagate(module, [sized[name] for name in loaded.case.graph.params])
+            tracing.propagate(module, [sized[name] for name in loaded.case.graph.params])
         examples = sized
     if examples is None:
         return {}, {}

@@ -1,4 +1,4 @@
-"""What a worker says ahead, so that its death or silence can be explained."""
+"""Tells the driver what a worker is about to do, so that the driver can explain a crash or a hang."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -20,14 +20,14 @@ class Tracker:
 
     @contextlib.contextmanager
     def during(self, phase: str) -> Iterator[None]:
-        """An error leaves the phase as it was when the error was raised."""
+        """Enters a phase, and then returns to the one before. After an error, the phase stays where it was raised."""
         outer = self.phase
         self.enter(phase)
         yield
         self.enter(outer)
 
     def fall_back_on(self, result: Any) -> None:
-        """The job's result if the process dies from here on."""
+        """Sends the result that the task should have if the process dies from here on."""
         self.send(("provisional", result))
 
     def running(self, nodes: tuple[str, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Eager runs that stop at each point, and a place on disk for the values that are seen."""
+"""Runs a graph in eager with a callback at each point of interest, and stores the values on disk."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -20,12 +20,12 @@ from torch_repro._torch.worker import state
 from torch_repro._torch.worker.effects import Eager
 from torch_repro._torch.worker.tracker import tracker
 
-# Looks at a value. It may give another, for the rest of the graph to go on with.
+# Called with the value at a point. It may return a replacement, which the rest of the graph then uses.
 Visit = Callable[[Point, torch.Tensor], torch.Tensor | None]
 
 
 class ValueStore:
-    """Values in the blob store, where equal ones take the space of one."""
+    """Maps keys to tensors that are kept in the blob store, where equal ones take the space of one."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
@@ -44,14 +44,17 @@ class ValueStore:
         return value
 
     def same(self, one: Hashable, other: Hashable) -> bool:
-        """Bit for bit, without reading either."""
+        """Says whether two stored tensors are bitwise equal, without reading either."""
         return self._declared[one] == self._declared[other]
 
 
 def watch(
     case: Case, blobs: Blobs, points: Sequence[Point], visit: Visit, transform: Transform | None = None
 ) -> list[bytes]:
-    """Gives the state of the random generators afterwards. Memory follows the values that are alive."""
+    """Runs the case in eager, calls `visit` at each point, and returns the random generators' final states.
+
+    Only the values that are still alive stay in memory.
+    """
     # Autograd would keep every activation, and forbid the writes with which a value is replaced.
     plain = {name: replace(tensor, requires_grad=False) for name, tensor in case.tensors.items()}
     loaded = Loaded(case.with_inputs(plain).with_state(grad_mode="no_grad"), blobs)

@@ -1,4 +1,7 @@
-"""A replay, after some code has run, with a log of what the compiler did."""
+"""Runs code that switches off a part of the compiler, replays a case, and logs what the compiler did.
+
+The log is a file, so that it outlives a crash. A process in which such code has run cannot be used again.
+"""
 
 import json
 from pathlib import Path
@@ -10,8 +13,7 @@ from torch_repro._torch.compat import evidence, parts
 from torch_repro._torch.worker.observe import observe
 
 
-def probe(serialized: SerializedCase, replay_options: ReplayOptions, code: str, log: Path) -> Observation:
-    """The log is a file, so that it outlives a crash. The process cannot be used again if there is `code`."""
+def probe(serialized: SerializedCase, options: ReplayOptions, code: str, log: Path) -> Observation:
     with log.open("a", buffering=1) as file:
 
         def note(*entry: object) -> None:
@@ -27,5 +29,5 @@ def probe(serialized: SerializedCase, replay_options: ReplayOptions, code: str, 
             try:
                 exec(code, {})
             except Exception as error:
-                return Observation("unloadable", detail=f"This torch refuses it: {error!r}")
-            return observe(serialized, replay_options)
+                return Observation("unloadable", detail=f"This torch cannot switch off that part: {error!r}")
+            return observe(serialized, options)

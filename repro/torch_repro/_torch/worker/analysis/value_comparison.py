@@ -30,17 +30,16 @@ from torch_repro._torch.worker.tracer import trace
 from torch_repro._words import percentage
 
 _MOST_DIVERGENCES = 16
-_PIECE = 1 << 20
-# Beyond this size one pair of witnesses is a good sample, and more would only take memory.
+_CHUNK = 1 << 20
+# Beyond this size one pair of perturbed runs is a good sample, and more would only take memory.
 _SMALL_BYTES = 4 << 20
 
 
-def compare_values(serialized: SerializedCase, minified_forms: Sequence[Case]) -> ValueComparison | str:
-    """`minified_forms` are minified forms, which tell what has to stay unobserved."""
+def compare_values(serialized: SerializedCase, minified_cases: Sequence[Case]) -> ValueComparison | str:
     loaded = state.load(serialized)
     with state.configured(loaded):
         try:
-            return _Comparison(loaded, minified_forms).comparison()
+            return _Comparison(loaded, minified_cases).comparison()
         except (CompiledCodeRaised, EagerError) as error:
             if machine.machine_fault(error):
                 raise
@@ -60,14 +59,15 @@ def first_wrong_effect(serialized: SerializedCase) -> WrongEffect | None:
 
 
 class _Comparison:
-    def __init__(self, loaded: Loaded, minified_forms: Sequence[Case]) -> None:
+    def __init__(self, loaded: Loaded, minified_cases: Sequence[Case]) -> None:
         self._case, self._blobs, self._values = loaded.case, loaded.blobs, ValueStore(loaded.blobs)
         self._trace = trace(loaded)
         self._nodes = {node.name: node for node in self._case.graph.nodes}
         blank = (name for name, node in self._nodes.items() if node.op in reference_runs.UNINITIALIZED)
         undefined = {memory for name in blank for memory in self._trace.memories(name)}
-        self._points = points_of(self._case, self._trace, minified_forms, undefined)
-        self._hidden = unobserved(self._case, minified_forms)
+        self._points = points_of(self._case, self._trace, minified_cases, undefined)
+        # The minified cases tell which values must not become outputs, since that would hide the bug.
+        self._hidden = unobserved(self._case, minified_cases)
         self._wide: Case | None = reference_runs.in_float64(self._case)
         self._nondeterministic: dict[Point, dict[str, str]] = {}
         self._unrepeatable: set[Point] = set()
@@ -76,8 +76,8 @@ class _Comparison:
     def comparison(self) -> ValueComparison:
         self._run_compiled()
         self._follow()
-        self._hear_witnesses()
-        samples = self._run_apart()
+        self._clear_rounding_suspects()
+        samples = self._run_independently()
         return ValueComparison(
             tuple(map(self._divergence, self._suspects)),
             tuple(
@@ -104,7 +104,7 @@ class _Comparison:
                     if change := self._change(point, value, self._values["compiled", point]):
                         changes[point] = change
             process.reset_compiler()
-        # What merely reads an unsteady value differs too.
+        # A node that only reads a nondeterministic value differs too, and is not to blame.
         tainted = {point.node for point in changes}
         written: set[int] = set()
         inherits = set()
@@ -118,7 +118,10 @@ class _Comparison:
                 self._nondeterministic.setdefault(point, {})["compiled"] = change
 
     def _change(self, point: Point, second: torch.Tensor, first: torch.Tensor) -> str:
-        """How two runs of one kind differ. Beyond rounding, no verdict on the value would hold."""
+        """Describes how two runs of one kind differ, or returns "" if they are identical.
+
+        If they differ beyond rounding, the point is marked unrepeatable, since no verdict on its value would hold.
+        """
         if accuracy.identical(second, first):
             return ""
         if not (difference := accuracy.compare(second, first)):
@@ -128,7 +131,7 @@ class _Comparison:
         return f"two runs differ{size}"
 
     def _following(self, case: Case, look: Visit, transform: Transform | None = None) -> list[bytes]:
-        """`look` may give what to go on with, in place of the compiled value."""
+        """Runs `case` in eager, going on from each point with the compiled value, or with what `look` returns."""
 
         def visit(point: Point, value: torch.Tensor) -> torch.Tensor:
             other = look(point, value)
@@ -179,24 +182,25 @@ class _Comparison:
                 self._values["exact", point] = exact
 
     def _compare(
-        self, point: Point, run: str, exact: torch.Tensor | None, heard: int = 0
+        self, point: Point, run: str, exact: torch.Tensor | None, perturbed_count: int = 0
     ) -> Difference | None:
         def perturbed_runs() -> Iterator[torch.Tensor]:
-            return (self._values[index, point] for index in range(heard) if (index, point) in self._values)
+            return (
+                self._values[index, point]
+                for index in range(perturbed_count)
+                if (index, point) in self._values
+            )
 
         compiled, eager = self._values["compiled", point], self._values[run, point]
         return accuracy.compare(compiled, eager, lambda: exact, perturbed_runs, lambda: 1.0)
 
-    def _hear_witnesses(self) -> None:
-        """Clears a suspect that moves as far when its operands are nudged by a rounding error."""
+    def _clear_rounding_suspects(self) -> None:
+        """Clears each suspect whose value moves as far when its operands are perturbed by a rounding error."""
         if not self._suspects:
             return
         perturbations = reference_runs.perturbations(self._case)
-        perturbations = (
-            perturbations
-            if any(point.nbytes < _SMALL_BYTES for point in self._suspects)
-            else perturbations[:2]
-        )
+        if not any(point.nbytes < _SMALL_BYTES for point in self._suspects):
+            perturbations = perturbations[:2]
 
         def look(index: int, point: Point, value: torch.Tensor) -> torch.Tensor:
             if point in self._suspects:
@@ -211,8 +215,11 @@ class _Comparison:
             if not self._compare(point, "local", exact, len(perturbations)):
                 del self._suspects[point]
 
-    def _run_apart(self) -> list[Sample]:
-        """Runs that do not follow show the whole error of each value. A suspect must be wrong by that too."""
+    def _run_independently(self) -> list[Sample]:
+        """Measures each value's accumulated error, in runs that do not follow the compiled one.
+
+        A suspect is kept only if it is wrong by that measure too.
+        """
         samples = []
 
         def measure(point: Point, exact: torch.Tensor | None) -> None:
@@ -226,8 +233,9 @@ class _Comparison:
         watch(self._case, self._blobs, self._points, functools.partial(self._keep, "eager"))
         if self._wide:
             watch(self._wide, self._blobs, self._points, measure, reference_runs.widen)
-        for point in () if self._wide else self._points:
-            measure(point, None)
+        else:
+            for point in self._points:
+                measure(point, None)
         self._suspects = dict(list(self._suspects.items())[:_MOST_DIVERGENCES])
         return samples
 
@@ -242,11 +250,11 @@ class _Comparison:
                 pending += self._nodes[name].operands
         place, difference = self._place(point.node), self._suspects[point]
         through = dict.fromkeys(self._place(name) for name in self._nodes if name in spanned)
-        subject = "its result" if point.holder == point.node else f"`{point.holder}`, which it writes to,"
+        what = "its result" if point.holder == point.node else f"`{point.holder}`, which it writes to,"
         return Divergence(
             place,
             tuple(other for other in through if other != place),
-            f"{subject} {difference.text}",
+            f"{what} {difference.text}",
             difference.relative if math.isfinite(difference.relative) else None,
             observed=True,
         )
@@ -263,16 +271,17 @@ def _checksum(value: torch.Tensor) -> int:
 
 
 def _error(value: torch.Tensor, truth: torch.Tensor) -> float:
-    """The RMS of the difference over that of `truth`, worked out in pieces to spare memory."""
+    """Returns the RMS of the difference over the RMS of `truth`. It works in chunks, to spare memory."""
     if value.shape != truth.shape:
         return math.inf
     wide = torch.complex128 if value.is_complex() or truth.is_complex() else torch.float64
     gap = size = 0.0
-    for got, want in zip(value.flatten().split(_PIECE), truth.flatten().split(_PIECE), strict=True):
+    for got, want in zip(value.flatten().split(_CHUNK), truth.flatten().split(_CHUNK), strict=True):
         # What overflows the narrow type is no error of the compiler's.
         agreed = ~got.to(wide).isfinite() & ((got == want.to(got.dtype)) | (want != want) & (got != got))
         got, want = got.to(wide).masked_fill(agreed, 0), want.to(wide).masked_fill(agreed, 0)
         gap = math.hypot(gap, float(torch.linalg.vector_norm(got - want)))
         size = math.hypot(size, float(torch.linalg.vector_norm(want)))
-    error = gap / size if size else math.inf if gap else 0.0
-    return math.inf if math.isnan(error) else error
+    if not size:
+        return math.inf if gap else 0.0
+    return math.inf if math.isnan(gap / size) else gap / size
