@@ -1,4 +1,4 @@
-"""A whole analysis, given a repro that fails and its minified forms."""
+"""Runs a whole analysis of a failing repro, given its minified forms."""
 
 import functools
 import itertools
@@ -8,7 +8,7 @@ from torch_repro._analyze import kernels
 from torch_repro._analyze.culprit import culprit_of
 from torch_repro._analyze.findings import Analysis, Culprit, Workaround
 from torch_repro._analyze.runner import AblationRunner
-from torch_repro._analyze.where import at_operators, locate
+from torch_repro._analyze.where import locate, locate_custom_operators
 from torch_repro._analyze.workarounds import workarounds_for
 from torch_repro._errors import CannotJudge
 from torch_repro._failures.kinds import KINDS
@@ -24,14 +24,16 @@ def analysis_of(
     most_workarounds: int,
     notes: Sequence[str],
 ) -> Analysis:
-    minified, notes = minified_forms[0], list(notes)
+    minified = minified_forms[0]
+    notes = list(notes)
     if (verdict := minified.trial().verdict).value != "reproduced" or not verdict.failure:
         raise CannotJudge(
-            f"The minified form does not show its failure here ({verdict.value}): minify it again."
+            f"The minified form does not show its failure on this machine (verdict: {verdict.value}). "
+            "Minify the repro again here, and then analyze it."
         )
     misdeclared = misdeclared_operators(minified.workers, minified.case, minified.blobs)
     comparison = (
-        at_operators(original, minified.case, misdeclared)
+        locate_custom_operators(original, minified.case, misdeclared)
         if misdeclared
         else locate(original, minified_forms, notes)
     )
@@ -49,13 +51,17 @@ def analysis_of(
         culprit = culprit_of(minified)
         original.progress.enter("looking for workarounds")
         oracle = WorkerOracle(
-            original.workers, original.blobs, original.replay_options, original.timeouts, bool
+            original.workers,
+            original.blobs,
+            original.replay_options,
+            original.timeouts,
+            should_stop=lambda: False,
         )
         found = workarounds_for(original, minified, culprit, functools.partial(oracle.trace, original.case))
         workarounds = tuple(itertools.islice(found, most_workarounds))
     trials = (
         *minified.tried.items(),
-        *((f"{title}, on the original", seen) for title, seen in original.tried.items()),
+        *((f"{title}, on the original", value) for title, value in original.tried.items()),
     )
     return Analysis(
         manifest,

@@ -9,11 +9,14 @@ from torch_repro._analyze.runner import AblationRunner
 from torch_repro._case.case import Case
 from torch_repro._torch.compat import switches
 
-_CURED = "The minified form passes without it."
+_PASSES_WITHOUT = "The minified form passes without it."
 
 
 def culprit_of(runner: AblationRunner) -> Culprit:
-    """An earlier layer's fault can often be dodged in a later one, so the layers are asked in order."""
+    """Finds the part of the compiler that the runner's minified form fails in.
+
+    A fault in an earlier layer can often be avoided in a later one, so the layers are tried in the order they run.
+    """
     backend = runner.case.state.backend
     if runner.case.stage == "dynamo":
         if _fails(runner, switches.EAGER):
@@ -48,23 +51,28 @@ def _before_inductor(runner: AblationRunner) -> Culprit | None:
     if not _fails(runner, switches.DECOMPOSING):
         return None
     evidence = f"It fails with the backend `{switches.DECOMPOSING}`, and not with `{switches.AUTOGRAD}`."
-    inner = replace(runner, case=_with_backend(runner, switches.DECOMPOSING), tried={})
-    switch = next(ablations.fallbacks(inner, "decomposition"), None)
+    decomposing = replace(runner, case=_with_backend(runner, switches.DECOMPOSING), tried={})
+    switch = next(ablations.fallbacks(decomposing, "decomposition"), None)
     runner.tried.update(
-        {f"{title}, under {switches.DECOMPOSING}": seen for title, seen in inner.tried.items()}
+        {f"{title}, under {switches.DECOMPOSING}": value for title, value in decomposing.tried.items()}
     )
     if switch:
-        return Culprit("decomposition", f"the decomposition of {switch.part}", f"{evidence} {_CURED}")
+        return Culprit(
+            "decomposition", f"the decomposition of {switch.part}", f"{evidence} {_PASSES_WITHOUT}"
+        )
     return Culprit("partitioner", "AOTAutograd's decompositions or partitioner", evidence)
 
 
 def _in_inductor(runner: AblationRunner) -> Iterator[Culprit]:
-    """The likeliest first. A fallback hides every later layer's fault, so it comes after their switches."""
+    """Yields the parts of Inductor that may be at fault, the likeliest first. There is always at least one.
+
+    A fallback to eager hides the faults of every later layer, so fallbacks are tried after those layers' switches.
+    """
     for (layer, name), raised in runner.trial().parts.items():
         if raised and layer == "lowering":
             yield Culprit("lowering", f"the lowering of {name}", "The error is raised inside it.")
     for search in (ablations.patterns, ablations.passes, ablations.knobs):
-        yield from (Culprit(switch.layer, switch.part, _CURED) for switch in search(runner))
+        yield from (Culprit(switch.layer, switch.part, _PASSES_WITHOUT) for switch in search(runner))
     for layer, searched in (
         ("lowering", "lowering"),
         ("decomposition", "decomposition"),
@@ -74,14 +82,17 @@ def _in_inductor(runner: AblationRunner) -> Iterator[Culprit]:
             which = "it" if len(ops) == 1 else "any one of them"
             evidence = f"The minified form passes when eager's kernel runs {which}."
             yield Culprit(layer, f"the {layer} of {' with '.join(ops)}", evidence)
-    yield from (Culprit(switch.layer, switch.part, _CURED) for switch in ablations.own_settings(runner))
-    nothing = "No single switch makes the minified form pass."
+    yield from (
+        Culprit(switch.layer, switch.part, _PASSES_WITHOUT) for switch in ablations.own_settings(runner)
+    )
+    no_switch = "No single switch makes the minified form pass."
     if runner.case.stage == "aoti":
-        yield Culprit("aoti", f"AOTInductor{_raised_in(runner)}", nothing)
+        yield Culprit("aoti", f"AOTInductor{_raised_in(runner)}", no_switch)
     if frames := runner.expected.signature.frames:
-        yield Culprit("frame", frames[0], f"The error is raised there. {nothing}")
-    yield Culprit("inductor", "inductor", nothing)
+        yield Culprit("frame", frames[0], f"The error is raised there. {no_switch}")
+    yield Culprit("inductor", "inductor", no_switch)
 
 
 def _raised_in(runner: AblationRunner) -> str:
-    return "".join(f", in {frame}" for frame in runner.expected.signature.frames[:1])
+    frames = runner.expected.signature.frames
+    return f", in {frames[0]}" if frames else ""

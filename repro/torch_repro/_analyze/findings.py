@@ -21,20 +21,18 @@ class Place:
         return cls(node.name, node.op, node.source, node.module)
 
     def __str__(self) -> str:
-        return (
-            f"`{self.op}`"
-            + f" at {self.source}" * bool(self.source)
-            + f" in {self.module}" * bool(self.module)
-        )
+        source = f" at {self.source}" if self.source else ""
+        module = f" in {self.module}" if self.module else ""
+        return f"`{self.op}`{source}{module}"
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """A value that is wrong though its operands are right; for an error, an operation that it needs.
+    """An operation whose result is wrong though its operands are right, or one that an exception needs.
 
-    through: the operations before it that had to stay unobserved, as the bug spans them.
-    error: its RMS over the value's, where that is a finite number.
-    observed: seen in a run of the whole graph, and not only by the reducer.
+    through: the earlier operations that the bug spans, whose values could not be observed without hiding it.
+    error: the RMS of the error over the RMS of the value, where that is a finite number.
+    observed: it was seen in a run of the whole graph, and not only inferred from the minified form.
     """
 
     place: Place
@@ -58,7 +56,10 @@ class NondeterministicOp:
 
 @dataclass(frozen=True)
 class Sample:
-    """The errors of one value, each as its RMS over the reference's. NaN in a wrong place is infinite."""
+    """The relative errors of one value, compiled and in eager.
+
+    Each is the RMS of the error over the RMS of the reference. A NaN in a wrong place makes it infinite.
+    """
 
     place: Place
     compiled: float
@@ -67,7 +68,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class ValueComparison:
-    """What an observed run showed. `reference` is `fp64`, or `eager` for a graph that cannot run in fp64."""
+    """The result of comparing a graph's intermediate values between compiled, eager and reference runs.
+
+    `reference` is `fp64`, or `eager` for a graph that cannot run in fp64.
+    """
 
     divergences: tuple[Divergence, ...] = ()
     nondeterministic: tuple[NondeterministicOp, ...] = ()
@@ -77,7 +81,10 @@ class ValueComparison:
 
 @dataclass(frozen=True)
 class Culprit:
-    """`evidence` says which trial showed it. The layer is `inductor` when no part could be told apart."""
+    """The part of the compiler that a failure comes from.
+
+    `evidence` says which trial showed it. `layer` is `inductor` when no single part could be told apart.
+    """
 
     layer: str
     name: str
@@ -93,7 +100,11 @@ class Workaround:
 
 @dataclass(frozen=True)
 class Analysis:
-    """`manifest` describes the failure that was seen here. `code` is what the minified form compiles to."""
+    """Everything that `analyze` found about one repro.
+
+    manifest: describes the failure that was seen on this machine.
+    code: what Inductor generates for the minified form.
+    """
 
     manifest: Manifest
     op_count: int

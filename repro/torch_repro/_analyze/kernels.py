@@ -20,9 +20,9 @@ _BENCHMARK = re.compile(r"^def (get_args|benchmark_compiled_module)\(.*", re.MUL
 
 
 def kernel_for(trial: Trial, nodes: Sequence[str], *, last: bool) -> tuple[str, str]:
-    """The name and code of the kernel that computes the first of `nodes` that has one.
+    """Gives the name and code of the kernel that computes the first of `nodes` that has a kernel.
 
-    A backward graph's kernels stem from the same nodes as the forward graph's, and come `last`.
+    A backward graph's kernels stem from the same nodes as the forward graph's, and come later. `last` picks those.
     """
     calls = [
         (call[3], call[2], call[1].split(", ")) for text in trial.modules for call in _CALL.finditer(text)
@@ -36,7 +36,7 @@ def kernel_for(trial: Trial, nodes: Sequence[str], *, last: bool) -> tuple[str, 
 
 
 def generated_code(trial: Trial) -> str:
-    """Every module, less what they all have: imports, bookkeeping and a benchmark."""
+    """Gives the modules that Inductor generated, without the imports, bookkeeping and benchmark that each has."""
     modules = (_BENCHMARK.sub("", text) for text in dict.fromkeys(trial.modules))
     bodies = (_RUNNER.sub(lambda found: textwrap.dedent(found[1]), text).splitlines() for text in modules)
     return "\n\n".join(_tidy("\n".join(n for n in lines if not _BOILERPLATE.match(n))) for lines in bodies)

@@ -1,4 +1,4 @@
-"""Chooses the values of a graph to look at, and makes the compiled graph hand them out."""
+"""Chooses which intermediate values of a graph to compare, and adds them to its outputs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,16 @@ from torch_repro._case.edit import Namer
 from torch_repro._case.graph import Node, Var, variables
 from torch_repro._case.trace import Held, Trace
 
-# How much one compiled run hands out. A larger graph is compiled once for each such window.
+# How many bytes of intermediate values one compiled run returns. A larger graph is compiled once for each such window.
 WINDOW_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
 class Point:
-    """The tensor called `holder`, just after `node` has run: its result, or one that it wrote to.
+    """A value to compare: the tensor called `holder`, just after `node` has run.
 
-    copied: it is overwritten later, so it takes a copy to see it.
+    That is the node's result, or a tensor that it wrote to. `copied` says that it is overwritten later, so it takes a
+    copy to see it.
     """
 
     node: str
@@ -28,18 +29,22 @@ class Point:
     nbytes: int = 0
 
 
-def counterparts(case: Case, minified: Case, nodes: Sequence[Node]) -> set[str]:
-    """The nodes of `case` that these nodes of a minified form may stand for, as minifying renames them."""
-    alike = minified.stage == case.stage
-    wanted = {(node.source, node.op if alike else "") for node in nodes if alike or node.source}
-    return {node.name for node in case.graph.nodes if (node.source, node.op if alike else "") in wanted}
+def counterparts(case: Case, minified: Case) -> set[str]:
+    """Gives the nodes of `case` that a minified form's nodes may stand for. Minifying renames them."""
+    same_stage = minified.stage == case.stage
+    wanted = {
+        (node.source, node.op if same_stage else "")
+        for node in minified.graph.nodes
+        if same_stage or node.source
+    }
+    return {node.name for node in case.graph.nodes if (node.source, node.op if same_stage else "") in wanted}
 
 
 def unobserved(case: Case, minified_forms: Sequence[Case]) -> set[str]:
-    """What a bug spans. Handing out one of these values would change how it is compiled, and hide the bug."""
+    """Gives the values inside a bug, which must not become outputs: that would change fusion, and hide the bug."""
     hidden = set()
     for minified in minified_forms:
-        members = counterparts(case, minified, minified.graph.nodes)
+        members = counterparts(case, minified)
         read = {name for node in case.graph.nodes if node.name in members for name in node.operands}
         if len(minified.graph.nodes) > 1:
             hidden |= members & read
@@ -47,14 +52,12 @@ def unobserved(case: Case, minified_forms: Sequence[Case]) -> set[str]:
 
 
 def points_of(case: Case, trace: Trace, minified_forms: Sequence[Case], undefined: set[int]) -> list[Point]:
-    """Each new tensor and each write. A view is looked at only where a minified form has it.
+    """Lists the values to compare: each new tensor, each write, and the views that a minified form has.
 
-    `undefined` has the memories that start uninitialized.
+    `undefined` has the memories that start uninitialized, which are left out.
     """
     hidden = unobserved(case, minified_forms)
-    suspects = {
-        name for minified in minified_forms for name in counterparts(case, minified, minified.graph.nodes)
-    }
+    suspects = {name for minified in minified_forms for name in counterparts(case, minified)}
     holders = {memory: name for name in reversed(case.given) for memory in trace.memories(name)}
     last_write = {
         memory: position
@@ -68,12 +71,15 @@ def points_of(case: Case, trace: Trace, minified_forms: Sequence[Case], undefine
         if isinstance(value, Held) and value.memory not in written:
             is_view = value.memory in holders
             holders.setdefault(value.memory, node.name)
-            found += [(value.memory, node.name, is_view)] if not is_view or node.name in suspects else []
+            if not is_view or node.name in suspects:
+                found.append((value.memory, node.name, is_view))
         for memory, holder, is_view in found:
             copied = last_write.get(memory, -1) > position
             # A write is seen in its target, whoever reads the node's own result.
-            hides = (node.name in hidden and holder == node.name) or (copied and node.name in suspects)
-            if not hides and memory not in undefined:
+            would_hide_bug = (node.name in hidden and holder == node.name) or (
+                copied and node.name in suspects
+            )
+            if not would_hide_bug and memory not in undefined:
                 points.append(Point(node.name, holder, copied, is_view, _size(case, trace, holder)))
     return points
 
@@ -97,8 +103,9 @@ def windows(points: Sequence[Point], limit: int = WINDOW_BYTES) -> Iterator[list
 
 
 def observing(case: Case, points: Sequence[Point]) -> tuple[Case, dict[Point, str]]:
-    """The whole graph with more outputs, and the name of the output or input that has each point."""
-    namer, nodes = Namer.beside(case), []
+    """Gives the case with `points` as extra outputs, and the name of the output or input that has each point."""
+    namer = Namer.beside(case)
+    nodes = []
     names = {point: namer("seen") if point.copied else point.holder for point in points}
     for node in case.graph.nodes:
         nodes.append(node)
@@ -111,7 +118,7 @@ def observing(case: Case, points: Sequence[Point]) -> tuple[Case, dict[Point, st
 
 
 def maker_of(nodes: dict[str, Node], name: str, trace: Trace) -> Node:
-    """The operation behind a value that is only picked from a tuple."""
+    """Gives the node that computes a value. For an item of a tuple, that is the node that returns the tuple."""
     picked = picked_from(nodes[name])
     is_pick = picked in nodes and isinstance(trace.values[picked], tuple)
     return maker_of(nodes, picked, trace) if picked and is_pick else nodes[name]

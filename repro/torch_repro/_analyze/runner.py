@@ -1,4 +1,4 @@
-"""Replays a case with parts of the compiler switched off, and remembers what came of it."""
+"""Replays a case with parts of the compiler switched off, and caches the results."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._workers.pool import Workers
 
-_logs = itertools.count()
+_log_numbers = itertools.count()
 
 
 class Kernel(NamedTuple):
@@ -30,7 +30,10 @@ class Kernel(NamedTuple):
 
 @dataclass
 class Trial:
-    """`parts` maps each layer and name that acted, in order, to whether it raised."""
+    """One replay's verdict, and what the compiler did during it.
+
+    `parts` has the layer and name of each part of the compiler that acted, in order, and whether it raised.
+    """
 
     verdict: Verdict
     parts: dict[tuple[str, str], bool] = field(default_factory=dict)
@@ -42,14 +45,14 @@ class Trial:
         return self.verdict.value == "passed"
 
     def acting(self, *layers: str) -> list[str]:
-        """The parts of these layers, one that raised first."""
+        """Gives the names of the parts that acted in these layers. Any that raised come first."""
         found = [key for layer in layers for key in self.parts if key[0] == layer]
         return list(dict.fromkeys(name for _, name in sorted(found, key=lambda key: not self.parts[key])))
 
 
 @dataclass
 class AblationRunner:
-    """`tried` has the verdict of each trial that was given a title."""
+    """Runs trials of one case. `tried` collects the verdict of each trial that has a title, for the report."""
 
     workers: Workers
     blobs: Blobs
@@ -61,36 +64,40 @@ class AblationRunner:
     work: Path
     progress: Progress
     tried: dict[str, str] = field(default_factory=dict)
-    _known: dict[str, Trial] = field(default_factory=dict)
+    _cache: dict[str, Trial] = field(default_factory=dict)
 
     def trial(self, title: str = "", code: str = "", case: Case | None = None) -> Trial:
-        """A pass has right results too, whatever the failure was. A flaky failure passes every attempt."""
+        """Replays the runner's case, or `case`, after running `code`, which switches off a part of the compiler.
+
+        To pass, the results must be right too, whatever the failure was. A flaky failure must pass every attempt.
+        """
         serialized = SerializedCase.of(case or self.case, self.blobs)
         key = repr((serialized, code))
-        if key not in self._known:
+        if key not in self._cache:
             if title:
                 self.progress.enter(f'trying "{title}"', (case or self.case).size_in_words)
             self.progress.count_trial()
             trials = retry_flaky(
                 lambda _: self._run(serialized, code), self.attempts, lambda trial: not trial.passed
             )
-            self._known[key] = trials[-1]
+            self._cache[key] = trials[-1]
         if title:
-            self.tried[title] = self._known[key].verdict.value
-        return self._known[key]
+            self.tried[title] = self._cache[key].verdict.value
+        return self._cache[key]
 
     def _run(self, serialized: SerializedCase, code: str) -> Trial:
         def run(attempt: int) -> Trial:
-            log = self.work / f"trial-{next(_logs)}.jsonl"
+            log = self.work / f"trial-{next(_log_numbers)}.jsonl"
             task = ReplayAblated(serialized, self.replay_options, code, log)
             observation = judge.observe(self.workers, task, self.timeouts).unless_broken()
-            return _read(Trial(Verdict.of(observation, self.expected)), log)
+            return _with_log(Trial(Verdict.of(observation, self.expected)), log)
 
         return retry_after_machine_faults(run)
 
 
-def _read(trial: Trial, log: Path) -> Trial:
-    for line in log.read_text().splitlines() if log.exists() else ():
+def _with_log(trial: Trial, log: Path) -> Trial:
+    lines = log.read_text().splitlines() if log.exists() else []
+    for line in lines:
         # A crash may have cut the last line short.
         with contextlib.suppress(ValueError):
             match json.loads(line):

@@ -1,4 +1,4 @@
-"""Where a failure starts: from an observed run if that still shows the bug, and from the reducer if not."""
+"""Finds where a failure starts, by comparing intermediate values, or from the minified form if that hides it."""
 
 import math
 from collections.abc import Sequence
@@ -16,19 +16,21 @@ from torch_repro._case.regions import Inlined
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._replay.tasks import LowerToAten, MisdeclaredOperator
 
-_HIDDEN = "Observing the graph's values hides the bug, so its place comes from the reducer."
 _MOST_OPERATIONS = 32
 
 
 def locate(
     original: AblationRunner, minified_forms: Sequence[AblationRunner], notes: list[str]
 ) -> ValueComparison:
-    """`minified_forms` are minified forms: that of the failure, then those of other wrong results in the graph."""
+    """Finds the operations of the original graph at which its failure starts. It may add to `notes`.
+
+    The first of `minified_forms` shows that failure. The rest show other wrong results in the same graph.
+    """
     if not original.expected.traits.is_wrong_result:
         small = _inlined(minified_forms[0].case)
-        needed = operations(small.graph)[:_MOST_OPERATIONS]
         found = [
-            Divergence(_in_original(original, small, node), backward=_is_backward(small)) for node in needed
+            Divergence(_in_original(original, small, node), backward=_is_backward(small))
+            for node in operations(small.graph)[:_MOST_OPERATIONS]
         ]
         return ValueComparison(tuple(_with_kernel(original, item) for item in found))
     case, comparison = _observe(original, [_inlined(minified.case) for minified in minified_forms], notes)
@@ -48,17 +50,17 @@ def locate(
     for index, minified in enumerate(minified_forms):
         if any(_shows(case, item, _inlined(minified.case)) for item in seen):
             continue
-        if not index and comparison.samples:
-            notes.append(_HIDDEN)
-            # What the observed run shows then may be its own doing, and does not come first.
-        seen.insert(len(seen) if index else 0, _from_reducer(original, minified))
+        if index == 0 and comparison.samples:
+            notes.append("Observing the graph's values hides the bug, so its place comes from the reducer.")
+        # The failure's own place goes first, as the extra outputs may have caused what the observed run shows.
+        seen.insert(0 if index == 0 else len(seen), _from_reducer(original, minified))
     return replace(comparison, divergences=tuple(_with_kernel(original, item) for item in seen))
 
 
-def at_operators(
+def locate_custom_operators(
     original: AblationRunner, minified: Case, misdeclared: Sequence[MisdeclaredOperator]
 ) -> ValueComparison:
-    """The calls of these custom operators. What an operator spoils is not accused."""
+    """Gives the calls of misdeclared custom operators as the failure's places, and not the values that they spoil."""
     calls = (
         node for function in minified.functions for node in function.nodes if is_custom_operator(node.target)
     )
@@ -73,7 +75,7 @@ def at_operators(
 
 
 def _inlined(case: Case) -> Case:
-    """A place is an operation inside a checkpoint, and never the checkpoint."""
+    # A place must be an operation inside a checkpoint, and never the checkpoint itself.
     return Inlined.of(case).case
 
 
@@ -84,14 +86,18 @@ def _is_backward(case: Case) -> bool:
 def _observe(
     original: AblationRunner, minified_forms: list[Case], notes: list[str]
 ) -> tuple[Case, ValueComparison]:
-    """A gradient's values cannot be handed out by the forward graph, so its ATen graph is observed instead."""
+    """Compares the graph's intermediate values, and gives the case that was compared with the result.
+
+    The forward graph cannot return the values inside a gradient, so for a wrong gradient this is the backward ATen
+    graph.
+    """
     case, failure = original.case, original.trial().verdict.failure
     if case.stage == "dynamo" and case.state.backward and failure and failure.in_gradient:
         original.progress.enter("deriving the backward graph", case.size_in_words)
-        forms = original.workers.try_call(
+        aten_cases = original.workers.try_call(
             LowerToAten(SerializedCase.of(case, original.blobs), builds=True), original.timeouts
         )
-        case = next(filter(_is_backward, forms or ()), case)
+        case = next(filter(_is_backward, aten_cases or ()), case)
     original.progress.enter("comparing compiled, eager and fp64 values", case.size_in_words)
     case = _inlined(case)
     result = original.workers.try_call(
@@ -108,32 +114,34 @@ def _observe(
 
 
 def _shows(case: Case, divergence: Divergence, minified: Case) -> bool:
-    members = counterparts(case, minified, minified.graph.nodes)
+    members = counterparts(case, minified)
     return any(place.node in members for place in (divergence.place, *divergence.through))
 
 
 def _from_reducer(original: AblationRunner, minified: AblationRunner) -> Divergence:
-    """The minified form's wrong output, or else its last operation."""
+    """Gives the place of the minified form's wrong output, or else of its last operation."""
     effect = minified.workers.try_call(
         FindWrongEffect(SerializedCase.of(minified.case, minified.blobs)), minified.timeouts
     )
     name, gradient, text, error = effect or WrongEffect("", False, "", math.inf)
     nodes = operations(_inlined(minified.case).graph)[-_MOST_OPERATIONS:]
     last = next((node for node in nodes if node.name == name), nodes[-1])
-    subject = (
-        "a gradient" if gradient else "its result" if last.name == name else "a tensor that it writes to"
-    )
+    forward_value = "its result" if last.name == name else "a tensor that it writes to"
+    wrong_value = "a gradient" if gradient else forward_value
     return Divergence(
         _in_original(original, minified.case, last),
         tuple(_in_original(original, minified.case, node) for node in nodes if node is not last),
-        f"in the minified form, {subject} {text}" if text else minified.expected.summary,
+        f"in the minified form, {wrong_value} {text}" if text else minified.expected.summary,
         error if math.isfinite(error) else None,
         gradient or bool(minified.case.state.aten.get("is_backward")),
     )
 
 
 def _in_original(original: AblationRunner, minified: Case, node: Node) -> Place:
-    """Minifying renames nodes, so one is known by its operation, line and module, and by the evidence."""
+    """Finds a node of a minified form in the original graph.
+
+    Minifying renames nodes, so it is matched by operation, line and module. The failure's suspects break ties.
+    """
     failure = original.trial().verdict.failure
     suspects = {
         name
@@ -149,7 +157,10 @@ def _in_original(original: AblationRunner, minified: Case, node: Node) -> Place:
 
 
 def _with_kernel(original: AblationRunner, divergence: Divergence) -> Divergence:
-    """From the compilation that nobody observed. Its kernels know the nodes of the repro's own graph."""
+    """Adds the kernel that computes the divergence.
+
+    It comes from the compilation without extra outputs, whose kernels name the nodes of the repro's own graph.
+    """
     places = (divergence.place, *reversed(divergence.through))
     nodes = _inlined(original.case).graph.nodes
     names = [node.name for place in places for node in nodes if Place.of(node) == place]

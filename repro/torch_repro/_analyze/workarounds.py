@@ -1,4 +1,4 @@
-"""Searches for ways around a failure. The minified form picks candidates, and the original decides."""
+"""Searches for workarounds. Candidates are tried on the minified form, and then confirmed on the original."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -20,29 +20,28 @@ _MOST_SINGLE_LINES = 3
 def workarounds_for(
     original: AblationRunner, minified: AblationRunner, culprit: Culprit, trace: Callable[[], Trace | None]
 ) -> Iterator[Workaround]:
-    """At most one of each kind, the narrowest first."""
+    """Yields workarounds that make the original pass: at most one of each kind, the narrowest first."""
 
     def verified(kind: str, candidates: Iterator[ablations.Switch]) -> Iterator[Workaround]:
         for switch in itertools.islice(candidates, _TRIES_OF_A_KIND):
             if original.trial(switch.title, switch.code).passed:
                 yield Workaround(kind, switch.title, switch.code)
 
-    in_inductor = culprit.layer not in ("graph", "aot_autograd", "backend")
-
     def of_inductor(
         search: Callable[..., Iterator[ablations.Switch]], *layers: str
     ) -> Iterator[ablations.Switch]:
-        if in_inductor:
+        if culprit.layer not in ("graph", "aot_autograd", "backend"):
             yield from search(minified, *layers)
 
+    knob_layers = ["pattern"] if culprit.layer == "pattern" else []
     kinds = (
         verified("pattern", of_inductor(ablations.patterns)),
         verified("own_setting", ablations.own_settings(minified)),
         verified("pass", of_inductor(ablations.passes)),
         verified("fallback", of_inductor(ablations.fallbacks, "lowering", "decomposition")),
         _static_shapes(original, minified.case),
-        verified("setting", of_inductor(ablations.knobs, *["pattern"] * (culprit.layer == "pattern"))),
-        _lines(original, minified.case, trace),
+        verified("setting", of_inductor(ablations.knobs, *knob_layers)),
+        _excluded_lines(original, minified.case, trace),
     )
     return (workaround for kind in kinds for workaround in itertools.islice(kind, 1))
 
@@ -61,10 +60,13 @@ def _static_shapes(original: AblationRunner, minified: Case) -> Iterator[Workaro
         yield Workaround("static_shapes", title, switches.with_static_shapes())
 
 
-def _lines(
+def _excluded_lines(
     original: AblationRunner, minified: Case, trace: Callable[[], Trace | None]
 ) -> Iterator[Workaround]:
-    """A graph break leaves several graphs, so each of those has to pass, fed with eager's values."""
+    """Yields workarounds that keep some of the user's lines out of compiling.
+
+    The graph break leaves several graphs, and each of them has to pass when it is given eager's values.
+    """
     case = original.case
     present = {node.source for node in case.graph.nodes if node.source}
     lines = list(
@@ -72,7 +74,7 @@ def _lines(
     )
     if case.stage != "dynamo" or case.state.fullgraph or not lines or not (values := trace()):
         return
-    choices = [[line] for line in lines[:_MOST_SINGLE_LINES]] + [lines[::-1]] * (len(lines) > 1)
+    choices = [[line] for line in lines[:_MOST_SINGLE_LINES]] + ([lines[::-1]] if len(lines) > 1 else [])
     for chosen in choices:
         title = f"Keep {', '.join(chosen)} out of compiling"
         pieces = _pieces(case, values, set(chosen))
@@ -82,7 +84,7 @@ def _lines(
 
 
 def _pieces(case: Case, trace: Trace, lines: set[str]) -> list[Case]:
-    """Each keeps the calls that enter and leave modes such as autocast."""
+    """Splits the graph at these lines. Each piece keeps the calls that enter and leave modes such as autocast."""
     modes = set(mode_changes(case.graph, trace))
     runs = itertools.groupby(case.graph.nodes, lambda node: node.source in lines)
     kept = ({node.name for node in run} for left_out, run in runs if not left_out)

@@ -1,4 +1,4 @@
-"""What the kinds that are an exception have in common."""
+"""The base class of the failure kinds that are an exception."""
 
 from torch_repro._failures.kind import FailureKind, ScriptFacts
 
@@ -11,7 +11,7 @@ except Exception:
 
 
 class ErrorKind(FailureKind):
-    """It is known by the exception's type, its message without numbers, and the function that raised it."""
+    """A failure that is an exception, identified by its type, its message less numbers, and the raising function."""
 
     def script_check(self, facts: ScriptFacts) -> str:
         return _CHECK.format(error_text=facts.error_text)

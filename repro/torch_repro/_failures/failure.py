@@ -35,11 +35,11 @@ class Failure:
         return KINDS[self.kind]
 
     def is_same(self, other: "Failure") -> bool:
-        """Whether two failures, perhaps of different graphs, are one bug."""
+        """Tells whether two failures, perhaps of different graphs, are one bug."""
         return self.kind == other.kind and self.traits.is_same(self.signature, other.signature)
 
     def beyond(self, known: Sequence["Failure"]) -> "Failure | None":
-        """The part of this failure that none of the known ones accounts for, or None if there is none."""
+        """Gives the part of this failure that none of the known ones explains, or None if they explain all of it."""
         signatures = [failure.signature for failure in known if failure.kind == self.kind]
         new = self.traits.unknown_part(self.signature, signatures)
         if new is None or new == self.signature:
@@ -51,5 +51,5 @@ class Failure:
         )
 
     def recurs_in(self, replayed: "Failure") -> bool:
-        """Whether a replay of this failure's own graph, or of a part of it, shows it again."""
+        """Tells whether a replay of this failure's own graph, or of a part of it, shows it again."""
         return self.kind == replayed.kind and self.traits.recurs(self.signature, replayed.signature)

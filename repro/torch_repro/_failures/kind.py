@@ -9,24 +9,26 @@ from torch_repro._store.manifest import KindName, Signature
 
 @dataclass(frozen=True)
 class ScriptFacts:
-    """What the check at the end of standalone.py may be written from.
+    """The values from which a kind writes the check at the end of standalone.py.
 
     signal: the name of the signal that ended the process.
     timeout: the seconds after which it counted as hung.
     tolerance: the keyword arguments for `torch.testing.assert_close`, as source code.
     error_text: a part of the error's message, as a string literal.
+    after_child: the last statement of a check that forks, reached if the child process did not show the failure.
     """
 
     signal: str
     timeout: float | None
     tolerance: str
     error_text: str
+    after_child: str
 
 
 class FailureKind(abc.ABC):
-    """Other packages ask a kind these questions, and never compare its name."""
+    """Describes one kind of failure. Other packages use these attributes and methods, and never compare its name."""
 
-    # As repro.yaml and the JSON have it, and as it starts a sentence.
+    # `name` is for repro.yaml and the JSON, and `title` starts a sentence.
     name: KindName
     title: str
     # It is found by comparing values, has no message, and ends no program.
@@ -50,20 +52,25 @@ class FailureKind(abc.ABC):
 
     @abc.abstractmethod
     def script_check(self, facts: ScriptFacts) -> str:
-        """The end of standalone.py. It calls `run(compiled)`, and exits with 10 while the failure is there."""
+        """Writes the end of standalone.py, which calls `run(compiled)` and exits with 10 if the failure is there."""
 
     def is_same(self, ours: Signature, theirs: Signature) -> bool:
-        """Whether two failures of this kind, perhaps in different graphs, are one bug."""
+        """Tells whether two failures of this kind, perhaps in different graphs, are one bug."""
         # Outer frames move between releases, so they count only where there is no message.
         depth = 1 if ours.message else None
         same_frames = not ours.frames or ours.frames[:depth] == theirs.frames[:depth]
-        fields = ("phase", "type", "message", "signal")
-        return same_frames and all(getattr(ours, name) == getattr(theirs, name) for name in fields)
+        return (
+            same_frames
+            and ours.phase == theirs.phase
+            and ours.type == theirs.type
+            and ours.message == theirs.message
+            and ours.signal == theirs.signal
+        )
 
     def unknown_part(self, seen: Signature, known: Sequence[Signature]) -> Signature | None:
-        """What is new in a failure, given the known ones of this kind. None if nothing is."""
+        """Gives what is new in a failure, given the known ones of this kind, or None if nothing is."""
         return None if any(self.is_same(signature, seen) for signature in known) else seen
 
     def recurs(self, recorded: Signature, replayed: Signature) -> bool:
-        """Whether a replay of the recorded failure's own graph, or of a part of it, shows that failure again."""
+        """Tells whether a replay of the recorded failure's graph, or of a part of it, shows that failure again."""
         return self.is_same(recorded, replayed)

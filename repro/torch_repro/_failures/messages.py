@@ -1,4 +1,4 @@
-"""Error text without what differs between two runs of one bug."""
+"""Normalizes error text, by removing what differs between two runs of one bug."""
 
 import linecache
 import re
@@ -11,7 +11,10 @@ _MOST_WORDS = 16
 
 
 def without_paths(text: str) -> str:
-    """Keeps a file's name, and its place in torch. Addresses and the names of generated files go too."""
+    """Shortens each path to its file name, or to its part below site-packages.
+
+    Addresses and the names of generated files are replaced too.
+    """
 
     def shorten(found: re.Match[str]) -> str:
         _, inside, rest = found[0].partition("/site-packages/")
@@ -32,7 +35,7 @@ def error_line(error: BaseException) -> str:
 
 
 def gist(message: str) -> str:
-    """The words of a message, less numbers, sizes, expressions and the numbering of names."""
+    """Gives the words of a message, without numbers, sizes, expressions and the numbering of names."""
     text, changed = first_line(message), 1
     while changed:
         text, changed = _BRACKETS.subn(" ", text)
@@ -42,7 +45,7 @@ def gist(message: str) -> str:
 
 
 def running_kernel(stack: str, kernels: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
-    """The nodes of the kernel that a printed stack was calling."""
+    """Gives the graph nodes of the kernel that a printed stack trace was calling."""
     for file, line in _FRAME.findall(stack):
         for name in re.findall(r"\w+", linecache.getline(file, int(line))):
             if name in kernels:

@@ -1,4 +1,4 @@
-"""The phases of a replay. A failure's signature says in which one it came."""
+"""The phases of a replay. A failure's signature says in which of them it happened."""
 
 # In `eager` the graph runs without the compiler, so a signature has only the last three.
 SETUP, EAGER, COMPILE, LOAD, RUN = "setup", "eager", "compile", "load", "run"

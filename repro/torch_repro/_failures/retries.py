@@ -47,9 +47,9 @@ def retry_after_machine_faults(action: Callable[[int], T], purpose: str = "") ->
 
 
 def attempts_for(outcomes: Sequence[bool]) -> int:
-    """How many tries it takes not to miss a failure that showed in these of its replays."""
+    """Gives how many attempts it takes not to miss a flaky failure. `outcomes` says which replays showed it."""
     if all(outcomes):
         return 1
-    # A small sample flatters the rate.
+    # A small sample may overestimate the rate.
     rate = max(sum(outcomes) - 1, 0.5) / len(outcomes)
     return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), _MOST_ATTEMPTS)

@@ -20,8 +20,10 @@ _STATUSES: dict[Value, Exit] = {
 
 @dataclass(frozen=True)
 class Observation:
-    """`unloadable` is a case whose code or names cannot be imported, or that cannot be traced as Dynamo
-    would have. `broken` is a fault of the machine.
+    """What one replay saw, before it is compared with a recorded failure.
+
+    The outcome `unloadable` is a case whose code or names cannot be imported, or that cannot be traced as Dynamo would
+    have. `broken` is a fault of the machine.
 
     `program_failure` is set when the outputs that the program got are wrong, though the replay's are right.
     """

@@ -1,4 +1,4 @@
-"""What the kinds that are found by comparing values have in common."""
+"""The base class of the failure kinds that are found by comparing values."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,10 @@ except AssertionError as error:
 
 
 class WrongResultKind(FailureKind):
-    """It has no message, and is known by its causes: the operations at which right operands give a wrong result."""
+    """A failure that is found by comparing values.
+
+    It has no message, and is identified by its causes: the operations at which right operands give a wrong result.
+    """
 
     is_wrong_result = can_go_unnoticed = True
 
@@ -25,7 +28,7 @@ class WrongResultKind(FailureKind):
         return not self.unknown_part(ours, [theirs]) and not self.unknown_part(theirs, [ours])
 
     def unknown_part(self, seen: Signature, known: Sequence[Signature]) -> Signature | None:
-        """A wrong result is known only if it has causes, and each of them is known."""
+        # A wrong result is known only if it has causes, and each of them is known.
         places = [cause for signature in known for cause in signature.causes]
         new = tuple(cause for cause in seen.causes if not any(same_place(cause, place) for place in places))
         return replace(seen, causes=new) if new or not seen.causes else None

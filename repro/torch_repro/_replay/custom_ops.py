@@ -1,4 +1,4 @@
-"""Before torch is blamed: whether the user's custom operators do what they declare."""
+"""Checks that the user's custom operators do what they declare, before torch is blamed for a failure."""
 
 from torch_repro._case.case import Case
 from torch_repro._case.edit import dotted_names

@@ -27,7 +27,7 @@ from torch_repro._targets import write_targets
 def manifest_for(
     case: Case, failure: Failure, replay_options: ReplayOptions, toolchain: Toolchain, timeout: float | None
 ) -> Manifest:
-    """What a replay needs to look for `failure` again. `stored` reads it back."""
+    """Builds a manifest with what a replay needs to look for `failure` again. `stored.py` reads it back."""
     return Manifest(
         stage=case.stage,
         kind=failure.kind,
@@ -43,7 +43,7 @@ def manifest_for(
 
 
 def write_repro(directory: Path, case: Case, manifest: Manifest, blobs: Blobs) -> Repro:
-    """Fills a staging directory. The manifest gets its stage, state and blobs from the case."""
+    """Writes a repro into a staging directory. The manifest gets its stage, state and blobs from the case."""
     sizes = {digest: blobs.size(digest) for digest in case.blobs}
     manifest = replace(manifest, format=FORMAT, stage=case.stage, state=case.state, blobs=sizes)
     source = print_case(case, f"{KINDS[manifest.kind].title} under torch.compile.")
@@ -73,12 +73,13 @@ def file_repro(
 
 
 def place_repro(staged: Repro, out: Path, add_target: Callable[[Path], None]) -> Path:
-    """Moves a repro below `out`, or gives its tensors to the one that is there and lacks them.
+    """Moves a staged repro below `out`, and gives its path. If it is there already, only missing tensors are added.
 
-    If that one cannot be read, or was edited so that they do not fit, the new one goes beside it.
+    If the existing repro cannot be read, or was edited so that the tensors do not fit, the new one goes beside it.
     """
     name = staged.path.name
-    for place in [] if (out / name).exists() else sorted(out.glob(f"{staged.manifest.kind}_*")):
+    maybe_renamed = [] if (out / name).exists() else sorted(out.glob(f"{staged.manifest.kind}_*"))
+    for place in maybe_renamed:
         with contextlib.suppress(ReproError, OSError):
             if _is_same(old := Repro.open(place), staged) and refill(old, staged):
                 return place
@@ -97,7 +98,7 @@ def place_repro(staged: Repro, out: Path, add_target: Callable[[Path], None]) ->
 
 
 def _is_same(old: Repro, new: Repro) -> bool:
-    """A name covers source lines and differs between releases, so one repro may come under several."""
+    # Names cannot be compared: they depend on source lines, and differ between releases.
 
     def facts(repro: Repro) -> tuple[object, ...]:
         return (
@@ -115,7 +116,7 @@ def _is_same(old: Repro, new: Repro) -> bool:
 
 
 def name_for(case: Case, manifest: Manifest) -> str:
-    """The same for the same failure of the same graph, whatever the weights."""
+    """Gives a repro's directory name, which is the same for one failure of one graph, whatever the weights."""
     signature = manifest.signature
     ops = next((cause.ops for cause in signature.causes if len(cause.ops) <= 8), ())
     hint = signature.type or signature.signal or "_".join(ops[-2:]) or signature.phase
@@ -131,7 +132,10 @@ def name_for(case: Case, manifest: Manifest) -> str:
 
 
 def relative_roots(roots: Iterable[str | Path], directory: Path) -> tuple[str, ...]:
-    """Less those that share no directory with the repro, which would spell out a path of this machine."""
+    """Makes import roots relative to a repro's directory.
+
+    A root that shares no directory with the repro is left out, as it would spell out a path of this machine.
+    """
     directory = Path(os.path.abspath(directory))
     near = (root for root in roots if os.path.commonpath([root, directory]) != os.sep)
     return tuple(dict.fromkeys(os.path.relpath(root, directory) for root in near))

@@ -14,7 +14,7 @@ _INTEGER_CASTS = {".long", ".int", "torch.int64", "torch.long", "torch.int32", "
 
 
 def possible_indices(case: Case, among: Collection[str]) -> list[str]:
-    """The generated tensors that could be indices. A float can be one only if the graph casts to integers."""
+    """Lists the generated tensors that could be indices. A float can be one only if the graph casts to integers."""
     methods = {node.target for function in case.functions for node in function.nodes}
     casts = _INTEGER_CASTS & {*methods, *dotted_names(case)}
     return [
@@ -29,7 +29,9 @@ def possible_indices(case: Case, among: Collection[str]) -> list[str]:
 def find_index_values(
     workers: Workers, case: Case, blobs: Blobs, names: list[str], timeouts: dict[str, float]
 ) -> IndexValues:
-    """A graph that cannot be run keeps its values, and its replay then says what is wrong with it."""
-    return workers.try_call(FindIndexValues(SerializedCase.of(case, blobs), names), timeouts) or IndexValues(
-        {}
-    )
+    """Finds valid values for those of `names` that the graph uses as indices.
+
+    A graph that cannot be run keeps its values, and its replay then says what is wrong with it.
+    """
+    found = workers.try_call(FindIndexValues(SerializedCase.of(case, blobs), names), timeouts)
+    return found or IndexValues({})

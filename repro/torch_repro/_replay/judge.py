@@ -17,7 +17,7 @@ from torch_repro._store.manifest import Hardware, KindName, Signature
 from torch_repro._workers.pool import Workers
 from torch_repro._workers.task import Task, WorkerExit
 
-# What a fault of the process's own raises. Other signals come from outside, such as the kill for memory.
+# The signals that a process's own fault raises. Others come from outside, as from the OOM killer.
 CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGBUS, signal.SIGTRAP)
 
 
@@ -32,21 +32,23 @@ def observation_of(result: Observation | WorkerExit[Observation]) -> Observation
     return result.provisional or explain_exit(result)
 
 
-def explain_exit(end: WorkerExit[Any]) -> Observation:
-    """Whether a worker's end is a crash or a hang of the compiler, the case's own fault, or the machine's."""
-    name = signal.Signals(-end.status).name if end.status and end.status < 0 else ""
-    ended = f"died of {name}" if name else f"exited with {end.status}"
-    how = "hung" if end.status is None else ended
+def explain_exit(worker_exit: WorkerExit[Any]) -> Observation:
+    """Decides whether a worker's exit is a crash or hang of the compiler, the case's own fault, or the machine's."""
+    name = signal.Signals(-worker_exit.status).name if worker_exit.status and worker_exit.status < 0 else ""
+    ended = f"died of {name}" if name else f"exited with {worker_exit.status}"
+    how = "hung" if worker_exit.status is None else ended
     was_killed = bool(name) and signal.Signals[name] not in CRASH_SIGNALS
-    if end.phase == SETUP or was_killed:
-        reason = "" if name else f": {messages.without_paths(end.last_line)}"
+    if worker_exit.phase == SETUP or was_killed:
+        reason = "" if name else f": {messages.without_paths(worker_exit.last_line)}"
         return Observation("broken", detail=f"The worker {how}{reason}".rstrip(": .") + ".")
-    if end.phase == EAGER:
+    if worker_exit.phase == EAGER:
         return Observation("invalid", detail=f"It fails without compiling too: the process {how}.")
-    kind: KindName = "hang" if end.status is None else "crash"
-    summary = f"The process {how} in the {end.phase} phase"
-    suspects = (end.running,) if end.running else ()
-    return Observation("failed", Failure(kind, Signature(end.phase, signal=name), summary, summary, suspects))
+    kind: KindName = "hang" if worker_exit.status is None else "crash"
+    summary = f"The process {how} in the {worker_exit.phase} phase"
+    suspects = (worker_exit.running,) if worker_exit.running else ()
+    return Observation(
+        "failed", Failure(kind, Signature(worker_exit.phase, signal=name), summary, summary, suspects)
+    )
 
 
 def judge(
@@ -66,12 +68,13 @@ def judge(
 
 
 def on_recorded_hardware(verdict: Verdict, recorded: Hardware) -> Verdict:
-    """A pass says nothing of a bug that was seen on other hardware."""
+    """Turns a pass into `unjudged` if the bug was seen on other hardware, as the pass then says nothing about it."""
     here = verdict.observation.hardware
     if verdict.value != "passed" or not here:
         return verdict
     keys = ("device", "isa") if recorded.device == "cpu" else ("device", "capability")
-    for there, ours in ((getattr(recorded, key), getattr(here, key)) for key in keys):
+    for key in keys:
+        there, ours = getattr(recorded, key), getattr(here, key)
         if there and there != ours:
             return replace(
                 verdict, value="unjudged", detail=f"It passes on {ours}, but the bug was seen on {there}."

@@ -1,4 +1,4 @@
-"""How far a replay goes."""
+"""The options of a replay."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,9 @@ from torch_repro._failures.failure import Failure
 
 @dataclass(frozen=True)
 class ReplayOptions:
-    """How far a replay goes. The default is the plain path, with no shortcut.
+    """Says which steps a replay takes. By default it takes all of them, with no shortcut.
 
-    accuracy: compare results. `strict` counts an integer that a rounding flipped.
+    accuracy: compare results. With `strict`, an integer that a rounding difference changed counts as wrong.
     locate: find where a wrong result starts, which takes one more compilation.
     compiles: it is known to compile and run as recorded, so a random graph is compiled only for comparing.
     builds: False ends the replay before the C++ compiler is called.

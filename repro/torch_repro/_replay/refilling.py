@@ -1,4 +1,4 @@
-"""Gives tensors back to a repro that has lost them, as one in a fresh clone has."""
+"""Restores the tensors of a repro that lacks them, as one in a fresh clone does."""
 
 import re
 from dataclasses import replace
@@ -15,29 +15,32 @@ _HEADER = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
 
 
 def refill(old: Repro, new: Repro) -> bool:
-    """`new` is the same failure, seen again. False if `old` cannot run without undoing an edit of the user's."""
+    """Gives `old` the tensors that it lacks, from `new`, which is a later capture of the same failure.
+
+    Returns False if `old` cannot be made to run without undoing an edit of the user's.
+    """
     with locked(old.path, wait=True):
         # Another rank may have done it meanwhile.
         old = Repro.open(old.path)
-        missing = {digest for digest in _needed(old) if not _holds(old, digest)}
+        missing = {digest for digest in _needed_blobs(old) if not _has_blob(old, digest)}
         if missing <= set(new.manifest.blobs):
             _copy(missing, new, old)
             return True
         source = _with_inputs_of(new, old)
         if source is None or (new.manifest.random_data and not old.manifest.random_data):
             return False
-        _take_over(old, new, source)
+        _replace_inputs(old, new, source)
         return True
 
 
-def _needed(repro: Repro) -> set[str]:
-    """The manifest's list is not asked, as the user may have taken a tensor out of repro.py alone."""
+def _needed_blobs(repro: Repro) -> set[str]:
+    # The manifest's list is not used, as the user may have taken a tensor out of repro.py alone.
     calls = re.findall(r"\.storage\([^)]*", repro.source)
     return {*_DIGEST.findall("".join(calls)), *repro.manifest.state.random_state.values()}
 
 
-def _holds(repro: Repro, digest: str) -> bool:
-    """A Git LFS pointer or a file that was cut short has another size."""
+def _has_blob(repro: Repro, digest: str) -> bool:
+    # A Git LFS pointer or a truncated file has the wrong size.
     path = repro.blobs.path(digest)
     return path.is_file() and repro.manifest.blobs.get(digest) in (None, path.stat().st_size)
 
@@ -50,7 +53,10 @@ def _copy(digests: set[str], origin: Repro, target: Repro) -> None:
 
 
 def _with_inputs_of(new: Repro, old: Repro) -> str | None:
-    """Where only the tensors' bytes differ, only their digests change, so that comments and layout stay."""
+    """Gives the text of `old`'s repro.py with the inputs of `new`, or None if that would undo the user's edits.
+
+    Where only the tensors' bytes differ, only their digests change, so that comments and layout stay.
+    """
     digests = _DIGEST.findall(new.source)
     if len(digests) == len(_DIGEST.findall(old.source)):
         remaining = iter(digests)
@@ -63,8 +69,8 @@ def _with_inputs_of(new: Repro, old: Repro) -> str | None:
     return (header[0] if header else "") + new.source
 
 
-def _take_over(old: Repro, new: Repro, source: str) -> None:
-    result = old.fresh_minified()
+def _replace_inputs(old: Repro, new: Repro, source: str) -> None:
+    minified = old.fresh_minified()
     state = replace(old.manifest.state, random_state=new.manifest.state.random_state)
     manifest = replace(old.manifest, blobs=new.manifest.blobs, state=state)
     if old.is_as_verified:
@@ -75,6 +81,6 @@ def _take_over(old: Repro, new: Repro, source: str) -> None:
     rewrite_targets(replace(old, manifest=manifest), blobs_only=True)
     update_manifest(old, replace(manifest, verified_digest=digest if old.is_as_verified else ""))
     replace_text(old.path / SOURCE, source)
-    if result and (record := result.manifest.minified):
+    if minified and (record := minified.manifest.minified):
         # It is still a reduction of this failure of this graph, and checkouts without tensors gate on it.
-        update_manifest(result, replace(result.manifest, minified=replace(record, parent=digest)))
+        update_manifest(minified, replace(minified.manifest, minified=replace(record, parent=digest)))

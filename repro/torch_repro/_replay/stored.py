@@ -1,4 +1,4 @@
-"""A repro directory as something to replay."""
+"""Reads from a repro directory what a replay needs: its case, its options and its workers."""
 
 import os
 from dataclasses import replace
@@ -18,11 +18,10 @@ from torch_repro._store.manifest import Manifest
 from torch_repro._store.repro import SOURCE, Repro
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.pool import Workers
-from torch_repro._workers.process import StartMethod, WarmUp
 
 
 def case_of(repro: Repro) -> Case:
-    """Checks the text and every blob that it names, and runs nothing."""
+    """Parses a repro's case, and checks every blob that it names. None of the repro's code runs."""
     path, manifest = repro.path / SOURCE, repro.manifest
     case = replace(parse_case(repro.source, path), stage=manifest.stage, state=manifest.state)
     limits.TENSOR_BYTES.check(case.tensor_bytes, path)
@@ -30,7 +29,10 @@ def case_of(repro: Repro) -> Case:
         repro.blobs.check(digest, manifest.blobs.get(digest))
     for name, item in case.inputs.items():
         if isinstance(item, Storage) and (found := sum(map(repro.blobs.size, item.pieces))) != item.nbytes:
-            raise ReproError(f"{path} declares {name} with {item.nbytes} bytes, and its blobs have {found}.")
+            raise ReproError(
+                f"{path} declares {name} with {item.nbytes} bytes, but its blobs have {found}. "
+                "Correct its nbytes, or capture the repro again."
+            )
     return case
 
 
@@ -43,7 +45,7 @@ def failure_of(manifest: Manifest) -> Failure:
 
 
 def replay_options_of(manifest: Manifest) -> ReplayOptions:
-    """The plain path."""
+    """Gives the options for a full replay that looks for the manifest's failure."""
     wrong_result = KINDS[manifest.kind].is_wrong_result
     return ReplayOptions(
         strict=manifest.strict_accuracy,
@@ -55,7 +57,10 @@ def replay_options_of(manifest: Manifest) -> ReplayOptions:
 
 
 def timeouts_of(manifest: Manifest, timeout: float | None = None) -> dict[str, float]:
-    """A hang's timeout holds for its own phase alone, as the others may rightly take longer."""
+    """Gives the time limit of each phase.
+
+    A hang's limit holds only for eager and for the phase that hung, as the others may rightly take longer.
+    """
     timeouts = for_each_phase(timeout or manifest.timeout)
     timed = (EAGER, manifest.signature.phase) if KINDS[manifest.kind].is_timeout else timeouts
     return {phase: seconds for phase, seconds in timeouts.items() if phase in timed}
@@ -66,22 +71,30 @@ def launch_of(repro: Repro) -> Launch:
 
 
 def fresh_worker(repro: Repro) -> Workers:
-    """A new process. It compiles nothing first, unless a cold start could be taken for the hang."""
+    """Starts one new worker. It compiles nothing first, unless a cold start could be mistaken for the hang."""
     return Workers(
         launch_of(repro), "persistent", 1, "built" if KINDS[repro.manifest.kind].is_timeout else "cold"
     )
 
 
 def fresh_workers(repro: Repro) -> Workers:
-    """Two at a time of what `fresh_worker` gives. On CPU they are forks of a process that has compiled nothing."""
-    start_method: StartMethod = "fork" if repro.manifest.hardware.device == "cpu" else "persistent"
-    warm_up: WarmUp = "built" if KINDS[repro.manifest.kind].is_timeout else "probed"
-    return Workers(launch_of(repro), start_method, 2, warm_up)
+    """Starts two workers like `fresh_worker`'s. On CPU they are forks of a process that has compiled nothing."""
+    return Workers(
+        launch_of(repro),
+        start_method="fork" if repro.manifest.hardware.device == "cpu" else "persistent",
+        count=2,
+        warm_up="built" if KINDS[repro.manifest.kind].is_timeout else "probed",
+    )
 
 
 def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Workers:
-    """By default, one for each GPU or core."""
+    """Starts workers that warm up with one compilation. By default there is one for each GPU or core."""
     on_gpu = repro.manifest.hardware.device != "cpu"
     count = count or len(launch_of(repro).gpus() if on_gpu else os.sched_getaffinity(0)) or 1
-    start_method: StartMethod = "persistent" if on_gpu else "fork"
-    return Workers(launch_of(repro), start_method, count, "built" if build else "compiled", gpus=on_gpu)
+    return Workers(
+        launch_of(repro),
+        start_method="persistent" if on_gpu else "fork",
+        count=count,
+        warm_up="built" if build else "compiled",
+        gpus=on_gpu,
+    )

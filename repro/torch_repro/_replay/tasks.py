@@ -37,7 +37,7 @@ class Replay(CaseTask[Observation]):
         return object() if self.alone else self.case.code
 
     def spoils_worker(self, result: Observation) -> bool:
-        """An error in a kernel may have damaged the GPU's context, also in eager."""
+        # An error in a kernel may have damaged the GPU's context, even in eager.
         if result.failure:
             return result.failure.traits.may_damage_process
         on_gpu = result.hardware is not None and result.hardware.device != "cpu"
@@ -58,7 +58,7 @@ class LowerToAten(CaseTask[list[Case]]):
 
 @dataclass(frozen=True)
 class IndexValues:
-    """`unsatisfied` names an operator for which no valid indices were found, or is empty."""
+    """Valid values for a case's index tensors. `unsatisfied` names an operator that none were found for, if any."""
 
     data: dict[str, Data]
     unsatisfied: str = ""

@@ -1,4 +1,4 @@
-"""What a scrubbed result still holds of the user's, for them to read before they share it."""
+"""Lists what a scrubbed result still reveals about the user's program, for them to read before they share it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +14,7 @@ from torch_repro._failures.kinds import KINDS
 from torch_repro._reduce.graph.scrubbing import numbers_in
 from torch_repro._store.manifest import Manifest
 
-# The keys of the JSON, each with its words.
+# The keys of the JSON, each with its heading in the terminal.
 HEADINGS = {
     "code": "code copied into repro.py",
     "imports": "imports",
@@ -29,7 +29,7 @@ HEADINGS = {
     "labels": "labels in the build file",
 }
 
-_TORCHS_BACKENDS = ("inductor", "eager", "aot_eager", "aot_eager_decomp_partition", "cudagraphs")
+_BUILTIN_BACKENDS = ("inductor", "eager", "aot_eager", "aot_eager_decomp_partition", "cudagraphs")
 _PUBLIC_ROOTS = (
     "torch",
     "operator",
@@ -50,12 +50,14 @@ _SMALL_SIZE = 8
 
 
 def disclosure(case: Case, manifest: Manifest) -> dict[str, list[str]]:
-    """Has only the keys for which there is something to say."""
+    """Gives what the case and its manifest reveal, under the keys of `HEADINGS`. Empty keys are left out."""
     state, signature = case.state, manifest.signature
-    given = list(leaves([_given(item) for item in case.inputs.values()]))
+    input_constants = list(leaves([_constants_in(item) for item in case.inputs.values()]))
     arguments = [[(node.args, node.kwargs) for node in f.nodes] for f in case.functions]
-    constants = [*leaves([arguments, [function.result for function in case.functions]]), *given]
-    numbers = numbers_in(case) | {repr(item) for item in given if type(item) in (int, float, complex)}
+    constants = [*leaves([arguments, [function.result for function in case.functions]]), *input_constants]
+    numbers = numbers_in(case) | {
+        repr(item) for item in input_constants if type(item) in (int, float, complex)
+    }
     sizes = {size for tensor in case.tensors.values() for size in case.shape_of(tensor)}
     sizes |= {n for symbol in case.symbols.values() for n in vars(symbol).values() if type(n) is int}
     formulas = [item.expression for item in case.inputs.values() if isinstance(item, Size)]
@@ -71,7 +73,7 @@ def disclosure(case: Case, manifest: Manifest) -> dict[str, list[str]]:
             ),
             *(frame for frame in signature.frames if not frame.startswith("torch/")),
         ],
-        "backend": [] if backend in _TORCHS_BACKENDS else [backend],
+        "backend": [] if backend in _BUILTIN_BACKENDS else [backend],
         "settings": needs_of(case.with_state(backward=False).state),
         "strings": [expression(item) for item in constants if isinstance(item, str | bytes)],
         "numbers": sorted(numbers.difference(_PLAIN_NUMBERS)),
@@ -86,13 +88,13 @@ def disclosure_lines(kept: dict[str, list[str]]) -> list[str]:
     lines = ["It still holds the following. Read it before you share it:"] if kept else []
     for key, items in kept.items():
         # A definition is known by its first line, and the file has the rest.
-        shown = [item.partition("\n")[0] + " ..." * ("\n" in item) for item in items]
-        lines.append(f"  {HEADINGS[key]}: {('; ' if key in ('code', 'settings') else ', ').join(shown)}")
+        shown = [item.partition("\n")[0] + " ..." if "\n" in item else item for item in items]
+        separator = "; " if key in ("code", "settings") else ", "
+        lines.append(f"  {HEADINGS[key]}: {separator.join(shown)}")
     return lines
 
 
-def _given(declared: object) -> Any:
-    """The constants that a declaration of an input holds."""
+def _constants_in(declared: object) -> Any:
     if isinstance(declared, Constant):
         return declared.value
     data = getattr(declared, "data", None)

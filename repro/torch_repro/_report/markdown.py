@@ -1,4 +1,4 @@
-"""report.md, in the order of PyTorch's template for a torch.compile bug."""
+"""Writes report.md, in the order of PyTorch's issue template for a torch.compile bug."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,6 @@ from torch_repro._replay.tasks import MisdeclaredOperator
 from torch_repro._store.manifest import Manifest
 
 _VERSIONS = "### Versions"
-_MISDECLARED = "# Not a bug report for PyTorch: a custom operator is declared wrongly"
 
 
 def report_text(
@@ -23,7 +22,7 @@ def report_text(
     backends: Mapping[str, str],
     misdeclared: Sequence[MisdeclaredOperator] = (),
 ) -> str:
-    """`backends` has a verdict for each backend that was tried. The manifest says what else was seen."""
+    """Gives the text of report.md. `backends` has the verdict of each backend that was tried."""
     if misdeclared:
         return _misdeclared_text(manifest, failure, script, misdeclared)
     ops = ", ".join(map(code_span, dict.fromkeys(node.op for f in case.functions for node in f.nodes)))
@@ -67,7 +66,7 @@ def _about_script(manifest: Manifest) -> str:
 
 
 def _about_settings(case: Case, manifest: Manifest) -> list[str]:
-    """Only a search that has ended has tried the last graph without each setting."""
+    """Lists the settings that the failure was seen with. Only a finished search has shown that it needs each."""
     if manifest.minified and manifest.minified.complete:
         claim = "It passes, or fails differently, without any one of these:"
     else:
@@ -80,7 +79,7 @@ def _misdeclared_text(
     manifest: Manifest, failure: Failure, script: str, misdeclared: Sequence[MisdeclaredOperator]
 ) -> str:
     sections = [
-        _MISDECLARED,
+        "# Not a bug report for PyTorch: a custom operator is declared wrongly",
         "The graph calls a custom operator that fails `torch.library.opcheck`. The compiler relies on an "
         "operator's schema and fake kernel, so this failure is not known to be PyTorch's.",
         "\n".join(f"- {operator.problem}" for operator in misdeclared),
@@ -95,30 +94,33 @@ def _misdeclared_text(
 
 
 def with_findings(report: str, culprit: Culprit, workarounds: Sequence[str]) -> str:
-    """Adds what `analyze` found to the ablation."""
+    """Adds what `analyze` found to the Ablation section of a report."""
     if culprit.layer == "custom_op":
         # A part of the compiler that trusts a wrong declaration is no culprit.
         return f"{report}\nSwitching off parts of the compiler may hide the failure, but the operator stays wrong.\n"
     head, versions, rest = report.rpartition(f"{_VERSIONS}\n")
     lines = [f"Switching off parts of the compiler points at: {code_span(culprit.name)}"]
     if workarounds:
-        lines += ["", "Each of these makes the original graph pass:"]
-        lines += [f"- {code_span(title)}" for title in workarounds]
+        lines += [
+            "",
+            "Each of these makes the original graph pass:",
+            *(f"- {code_span(title)}" for title in workarounds),
+        ]
     findings = "\n".join(lines)
     return f"{head}{findings}\n\n{versions}{rest}" if versions else f"{report}\n{findings}\n"
 
 
 def fenced(text: str, language: str = "") -> str:
-    """A fence that nothing in the text can close."""
-    fence = "`" * max(_longest_run(text) + 1, 3)
+    """Puts text in a Markdown code block, with a fence that nothing in the text can close."""
+    fence = "`" * max(_longest_backtick_run(text) + 1, 3)
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def code_span(text: str) -> str:
     text = " ".join(text.split()).replace("|", "\\|")
-    ticks, padding = "`" * (_longest_run(text) + 1), " " * ("`" in text)
-    return f"{ticks}{padding}{text}{padding}{ticks}"
+    ticks = "`" * (_longest_backtick_run(text) + 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
 
 
-def _longest_run(text: str) -> int:
+def _longest_backtick_run(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)

@@ -1,7 +1,7 @@
 """Confirms a reduced case in a fresh process, and writes it with its script and report."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,7 +31,10 @@ _SIMPLER_BACKENDS = (switches.EAGER, switches.AUTOGRAD, switches.DECOMPOSING)
 
 @dataclass
 class MinifiedWriter:
-    """`fresh` has processes that have compiled nothing. `oracle` has warm workers, for trying things out."""
+    """Writes a minified repro's directory.
+
+    `fresh` has processes that have compiled nothing, to confirm the failure. `oracle` has warm workers for the rest.
+    """
 
     oracle: WorkerOracle
     fresh: Workers
@@ -40,7 +43,10 @@ class MinifiedWriter:
     def write(
         self, directory: Path, case: Case, expected: Failure, manifest: Callable[[Verdict, bool], Manifest]
     ) -> Verdict:
-        """Writes nothing unless the verdict is `reproduced`. `manifest` learns whether the script shows it too."""
+        """Replays `case` in a fresh process, and writes it to `directory` only if the verdict is `reproduced`.
+
+        `manifest` builds the manifest from the verdict, and from whether standalone.py shows the failure too.
+        """
         # A killed worker says nothing about the case, so it must not make a larger one the result.
         return retry_after_machine_faults(lambda _: self._write(directory, case, expected, manifest))
 
@@ -51,11 +57,12 @@ class MinifiedWriter:
         replay_options = replace(
             oracle.replay_options, accuracy=expected.traits.is_wrong_result, compiles=False, builds=True
         )
-        serialized, confirming = SerializedCase.of(case, oracle.blobs), replace(replay_options, locate=True)
+        serialized = SerializedCase.of(case, oracle.blobs)
+        confirming = replace(replay_options, locate=True)
         pending = self.fresh.submit(Replay(serialized, confirming, alone=True), oracle.timeouts)
-        with ThreadPoolExecutor(1) as beside:
+        with ThreadPoolExecutor(1) as background:
             # Meanwhile the script is written, from what a warm worker sees.
-            ablation = beside.submit(self._backends, case, expected, replay_options)
+            ablation = background.submit(self._backends, case, expected, replay_options)
             warm = self._judge(serialized, expected, oracle.replay_options)
             tried = None
             if warm.value == "reproduced" and warm.failure:
@@ -69,7 +76,8 @@ class MinifiedWriter:
         if verdict.value == "reproduced" and verdict.failure:
             # A failure that only a fresh process has still gets its script tried.
             script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))
-            script, backends = script if works else _UNVERIFIED + script, ablation.result()
+            script = script if works else _UNVERIFIED + script
+            backends = ablation.result()
             written = write_repro(directory, case, manifest(verdict, works), oracle.blobs).manifest
             (directory / STANDALONE).write_text(script, encoding="utf-8")
             misdeclared = misdeclared_operators(oracle.workers, case, oracle.blobs)
@@ -78,7 +86,7 @@ class MinifiedWriter:
         return verdict
 
     def _script(self, directory: Path, case: Case, failure: Failure, manifest: Manifest) -> tuple[str, bool]:
-        """The plainest script that shows the failure, and whether there is one."""
+        """Gives the simplest script that shows the failure and True, or else the simplest of all and False."""
         place = directory.with_name(f"{directory.name}.scripts")
         place.mkdir(parents=True, exist_ok=True)
         for digest in case.blobs:
@@ -88,7 +96,7 @@ class MinifiedWriter:
         return trials.first_that_shows(failure, scripts)
 
     def _judge(self, serialized: SerializedCase, expected: Failure, replay_options: ReplayOptions) -> Verdict:
-        """A warm worker's verdict. What the machine spoiled is not written down, as another run would differ."""
+        """Gets a warm worker's verdict. A run that the machine spoiled is repeated, so that the report is stable."""
         oracle = self.oracle
 
         def replay(attempt: int) -> Verdict:
@@ -103,18 +111,14 @@ class MinifiedWriter:
     def _backends(self, case: Case, expected: Failure, replay_options: ReplayOptions) -> dict[str, str]:
         backend = case.state.backend
         found: dict[str, str] = {}
-        for name, serialized in self._with_simpler_backends(case):
-            verdict = self._judge(serialized, expected, replay_options)
+        for name in _SIMPLER_BACKENDS:
+            simpler = replace(case, stage="dynamo").with_state(
+                backend=name, backend_context=False, mode=None, options={}, aten={}
+            )
+            verdict = self._judge(SerializedCase.of(simpler, self.oracle.blobs), expected, replay_options)
             # These replays do not locate a wrong result, so they cannot tell that it is another one.
             is_wrong = (
                 expected.traits.is_wrong_result and verdict.failure and verdict.failure.kind == expected.kind
             )
             found[name] = "reproduced" if is_wrong else verdict.value
         return found | {backend["python"] if isinstance(backend, dict) else backend: "reproduced"}
-
-    def _with_simpler_backends(self, case: Case) -> Iterator[tuple[str, SerializedCase]]:
-        for name in _SIMPLER_BACKENDS:
-            simpler = replace(case, stage="dynamo").with_state(
-                backend=name, backend_context=False, mode=None, options={}, aten={}
-            )
-            yield name, SerializedCase.of(simpler, self.oracle.blobs)

@@ -9,7 +9,7 @@ from torch_repro._workers.task import Task
 
 @dataclass(frozen=True)
 class RunScript(Task[int | str]):
-    """Gives the script's exit status, or the traceback of an error that the script did not expect."""
+    """Runs a script, and gives its exit status, or the traceback of an error that it did not expect."""
 
     path: Path
     compiling: bool

@@ -21,7 +21,7 @@ class Channel:
         self.socket.sendall(_LENGTH.pack(len(data)) + data, socket.MSG_NOSIGNAL)
 
     def receive(self, timeout: float | None = None) -> Any:
-        """Raises EOFError when the other side is gone, and TimeoutError when it is silent."""
+        """Waits for a message. Raises EOFError if the other side is gone, and TimeoutError if it stays silent."""
         self.socket.settimeout(timeout)
         try:
             (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
@@ -45,7 +45,7 @@ class Channel:
 
 @contextlib.contextmanager
 def short_path(path: Path) -> Iterator[str]:
-    """A socket's path may have about 100 bytes, which a test's temporary directory soon passes."""
+    """Yields a short alias of a socket's path. The limit is about 100 bytes, which a test's directory soon exceeds."""
     directory = os.open(path.parent, os.O_RDONLY)
     try:
         through = f"/proc/self/fd/{directory}"

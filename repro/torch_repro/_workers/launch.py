@@ -1,4 +1,4 @@
-"""Which Python a worker is, and what it sees of the machine."""
+"""Builds the command line and the environment of a worker process."""
 
 import contextlib
 import ctypes
@@ -18,8 +18,10 @@ from torch_repro._location import PACKAGE
 from torch_repro._store.manifest import RECORDED_VARIABLES
 
 # A repro's state says how to compile, so the shell that replays it must not.
-_STEERING = re.compile(r"TORCH(INDUCTOR|DYNAMO|_COMPILE|_LOGS|_TRACE|_REPRO_CAPTURE)|ATEN_CPU_CAPABILITY")
-_PLACES = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS")
+_COMPILER_VARIABLES = re.compile(
+    r"TORCH(INDUCTOR|DYNAMO|_COMPILE|_LOGS|_TRACE|_REPRO_CAPTURE)|ATEN_CPU_CAPABILITY"
+)
+_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS")
 
 _PR_SET_PDEATHSIG = 1
 _ISAS = {"default": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}}
@@ -50,15 +52,23 @@ class Launch:
         return cls(path=(*cls().path, *map(str, roots)), isa=isa)
 
     def command(self, module: str, *arguments: object) -> list[str]:
-        """Runs the `main` of one of our modules."""
-        start = [self.executable, "-P", "-c", _BOOTSTRAP, f"{PACKAGE}/__init__.py", json.dumps(self.path)]
-        return [*start, module, *map(str, arguments)]
+        """Gives the command line that runs the `main` of one of our modules."""
+        return [
+            self.executable,
+            "-P",
+            "-c",
+            _BOOTSTRAP,
+            f"{PACKAGE}/__init__.py",
+            json.dumps(self.path),
+            module,
+            *map(str, arguments),
+        ]
 
     def variables(self, gpu: str | None = None) -> dict[str, str]:
         kept = {
             name: value
             for name, value in self.environment.items()
-            if name in _PLACES or not (_STEERING.match(name) or name in RECORDED_VARIABLES)
+            if name in _CACHE_VARIABLES or not (_COMPILER_VARIABLES.match(name) or name in RECORDED_VARIABLES)
         }
         # A fork hangs if its parent has used Inductor's pool of compilers.
         kept |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONHASHSEED": "0"}
@@ -76,7 +86,7 @@ class Launch:
 
 
 def machine_isas() -> list[str]:
-    """The vector instruction sets that this processor has, the widest last."""
+    """Lists the vector instruction sets that this processor has, the widest last."""
     try:
         found = re.search(r"^flags\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     except OSError:
@@ -92,9 +102,11 @@ def die_with_parent(parent: int, how: int = signal.SIGKILL) -> None:
 
 
 def installed_torch() -> str:
-    """torch.__version__, without the seconds that importing torch takes."""
+    """Reads `torch.__version__` without importing torch, which takes seconds."""
     spec = importlib.util.find_spec("torch")
     if not spec or not spec.origin:
-        raise CannotJudge(f"{sys.executable} has no torch: add it to the runner's deps.")
+        raise CannotJudge(
+            f"{sys.executable} has no torch. Install it there or, under Bazel, add it to the runner's deps."
+        )
     text = Path(spec.origin).with_name("version.py").read_text()
     return str(re.findall(r"__version__ = ['\"](.+?)['\"]", text)[0])

@@ -19,7 +19,7 @@ from torch_repro._workers.task import Result, Task, WorkerExit
 
 
 class Pending(Generic[Result]):
-    """A task's result, or its `WorkerExit`, once it is there."""
+    """A submitted task. `result` waits for its result, or for a `WorkerExit` if its worker dies or hangs."""
 
     def __init__(self) -> None:
         self.future: Future[Result | WorkerExit[Result]] = Future()
@@ -31,14 +31,16 @@ class Pending(Generic[Result]):
 
     def cancel(self) -> None:
         self.cancelled = True
-        # A long-lived worker is dearer to replace than to wait for.
+        # A long-lived worker costs more to replace than to wait for.
         if not self.future.cancel() and (process := self.process) and not process.child:
             process.stop()
 
 
 class Workers:
-    """`fork` forks a warm process for each task. `persistent` keeps one process for each of `count` lanes and
-    replaces it after a fault, as a process that has started CUDA cannot be forked.
+    """A pool that runs up to `count` tasks at a time in worker processes.
+
+    The start method `fork` forks a warm process for each task. A process that has started CUDA cannot be forked, so
+    `persistent` keeps one process in each of `count` slots, and replaces it after a fault.
 
     Workers die with the thread that made this object.
     """
@@ -52,16 +54,17 @@ class Workers:
         self._lock = threading.Lock()
         self._open: set[WorkerProcess] = set()
         self._closed = False
-        self._lanes: queue.SimpleQueue[tuple[str | None, WorkerProcess | None]] = queue.SimpleQueue()
-        self._parent = (
-            self._opened(WorkerProcess.spawn(launch, start_method, warm_up))
-            if start_method == "fork"
-            else None
-        )
-        devices: list[str | None] = [*launch.gpus()] if gpus and count > 1 else []
-        for lane in range(0 if self._parent else count):
-            gpu = devices[lane % len(devices)] if devices else None
-            self._lanes.put((gpu, self._opened(WorkerProcess.spawn(launch, start_method, warm_up, gpu))))
+        self._slots: queue.SimpleQueue[tuple[str | None, WorkerProcess | None]] = queue.SimpleQueue()
+        self._parent: WorkerProcess | None = None
+        if start_method == "fork":
+            self._parent = self._register(WorkerProcess.spawn(launch, start_method, warm_up))
+        else:
+            devices = launch.gpus() if gpus and count > 1 else []
+            for slot in range(count):
+                gpu = devices[slot % len(devices)] if devices else None
+                self._slots.put(
+                    (gpu, self._register(WorkerProcess.spawn(launch, start_method, warm_up, gpu)))
+                )
 
     def __enter__(self) -> Self:
         return self
@@ -70,14 +73,14 @@ class Workers:
         self.close()
 
     def submit(self, task: Task[Result], timeouts: Mapping[str, float] | None = None) -> Pending[Result]:
-        """`timeouts` has the seconds that each phase may take before the worker counts as hung."""
+        """Starts a task. `timeouts` has the seconds that each phase may take before the worker counts as hung."""
         pending = Pending[Result]()
-        run = self._in_fork if self._parent else self._in_lane
+        run = self._run_in_fork if self._parent else self._run_in_slot
         pending.future = self._threads.submit(run, task, timeouts or {}, pending)
         return pending
 
     def call(self, task: Task[Result]) -> Result:
-        """Waits for a task whose worker dies only on a broken machine."""
+        """Runs a task whose worker dies only on a broken machine, and raises CannotJudge if it does."""
         result = self.submit(task).result()
         if isinstance(result, WorkerExit):
             raise CannotJudge(f"A worker failed: {result.last_line or f'status {result.status}'}")
@@ -102,7 +105,7 @@ class Workers:
         for process in list(self._open):
             self._discard(process)
 
-    def _opened(self, process: WorkerProcess) -> WorkerProcess:
+    def _register(self, process: WorkerProcess) -> WorkerProcess:
         with self._lock:
             self._open.add(process)
             if self._closed:
@@ -114,12 +117,12 @@ class Workers:
             self._open.discard(process)
         process.close()
 
-    def _in_fork(
+    def _run_in_fork(
         self, task: Task[Result], timeouts: Mapping[str, float], pending: Pending[Result]
     ) -> Result | WorkerExit[Result]:
         assert self._parent and self._parent.child
         ours, theirs = socket.socketpair()
-        process = pending.process = self._opened(WorkerProcess(Channel(ours), tempfile.TemporaryFile()))  # noqa: SIM115
+        process = pending.process = self._register(WorkerProcess(Channel(ours), tempfile.TemporaryFile()))  # noqa: SIM115
         try:
             with theirs, contextlib.suppress(ConnectionError):
                 descriptors = [theirs.fileno(), process.output.fileno()]
@@ -132,16 +135,16 @@ class Workers:
         finally:
             self._discard(process)
 
-    def _in_lane(
+    def _run_in_slot(
         self, task: Task[Result], timeouts: Mapping[str, float], pending: Pending[Result]
     ) -> Result | WorkerExit[Result]:
-        gpu, process = self._lanes.get()
+        gpu, process = self._slots.get()
         spoiled = True
         try:
             if process and process.used and process.user_code != task.user_code:
                 self._discard(process)
                 process = None
-            process = process or self._opened(
+            process = process or self._register(
                 WorkerProcess.spawn(self._launch, "persistent", self._warm_up, gpu)
             )
             pending.process = process
@@ -151,4 +154,4 @@ class Workers:
         finally:
             if spoiled and process:
                 self._discard(process)
-            self._lanes.put((gpu, None if spoiled else process))
+            self._slots.put((gpu, None if spoiled else process))

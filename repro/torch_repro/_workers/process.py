@@ -16,19 +16,19 @@ from torch_repro._workers.channel import Channel
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.task import Result, Task, WorkerExit
 
-# For each phase of a job. Far above real use, as the verdict of a slow machine must not differ.
+# The limit for each phase of a task. It is far above real use, so that a slow machine gives the same verdict.
 DEFAULT_TIMEOUT = 1800.0
 _GRACE_SECONDS = 3.0
 _LOG_BYTES = 1 << 16
 
 StartMethod = Literal["fork", "persistent"]
-# What a worker has done before its first job: imports, Inductor's check of the C++ compiler too, one
-# compilation, or one with its C++ headers.
+# What a worker does before its first task. `cold` only imports, `probed` also runs Inductor's check of the C++
+# compiler, `compiled` does one compilation, and `built` does one with its C++ headers.
 WarmUp = Literal["cold", "probed", "compiled", "built"]
 
 
 class WorkerProcess:
-    """One end of a worker's socket. `child` is None for a fork, whose parent says how it ended."""
+    """The driver's handle on one worker. `child` is None for a forked worker, whose parent reports its exit."""
 
     def __init__(
         self, channel: Channel, output: IO[bytes], child: "subprocess.Popen[bytes] | None" = None
@@ -59,7 +59,10 @@ class WorkerProcess:
         return cls(Channel(ours), output, child)
 
     def run(self, task: Task[Result], timeouts: Mapping[str, float]) -> Result | WorkerExit[Result]:
-        """Raises what the task refused with, and InternalError if our own code raised."""
+        """Sends a task and waits for its result, or for the worker to die or hang.
+
+        An error that the task raises on purpose is raised here too. A bug in our own code raises InternalError.
+        """
         self.used, self.user_code = True, task.user_code
         phase, running, provisional = SETUP, (), None
         deadline = time.monotonic() + DEFAULT_TIMEOUT
@@ -114,7 +117,7 @@ class WorkerProcess:
                 os.killpg(self.pid, number)
 
     def stop(self) -> None:
-        """SIGTERM lets a C++ compiler remove its half-written output from the shared cache."""
+        # SIGTERM lets a C++ compiler remove its half-written output from the shared cache.
         self.stopped = True
         self.signal(signal.SIGTERM)
 

@@ -28,13 +28,14 @@ class Task(Generic[Result]):
 
     @property
     def user_code(self) -> Hashable:
-        """Stands for the user's code that the task loads. A process cannot unload that, so tasks that differ here
-        never share a process.
+        """Identifies the user's code that the task loads.
+
+        A process cannot unload that code, so tasks that differ here never share a process.
         """
         return None
 
     def spoils_worker(self, result: Result) -> bool:
-        """Whether the process may be damaged after this result, and must not run another task."""
+        """Tells whether the process may be damaged after this result, and must not run another task."""
         return False
 
     @classmethod

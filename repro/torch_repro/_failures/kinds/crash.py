@@ -9,7 +9,7 @@ child.join()
 if child.exitcode == -signal.{signal}:
     print("The compiled function died of {signal}.")
     sys.exit(10)
-sys.exit(11 if child.exitcode else 0)"""
+{after_child}"""
 
 
 class Crash(FailureKind):
@@ -20,4 +20,4 @@ class Crash(FailureKind):
     signature_tells_bugs_apart = False
 
     def script_check(self, facts: ScriptFacts) -> str:
-        return _CHECK.format(signal=facts.signal)
+        return _CHECK.format(signal=facts.signal, after_child=facts.after_child)

@@ -15,7 +15,7 @@ if child.is_alive():
     child.kill()
     print("The compiled function has not returned after {seconds} seconds.")
     sys.exit(10)
-sys.exit(11 if child.exitcode else 0)"""
+{after_child}"""
 
 
 class Hang(FailureKind):
@@ -25,4 +25,6 @@ class Hang(FailureKind):
     signature_tells_bugs_apart = False
 
     def script_check(self, facts: ScriptFacts) -> str:
-        return _CHECK.format(seconds=math.ceil(facts.timeout or 0) + _COMPILE_SECONDS)
+        return _CHECK.format(
+            seconds=math.ceil(facts.timeout or 0) + _COMPILE_SECONDS, after_child=facts.after_child
+        )

@@ -21,7 +21,7 @@ _MOST_BOXES = 48
 
 @dataclass(frozen=True)
 class Dot:
-    """`x` is in per cent, so that the plot takes any width."""
+    """One value in the plot of errors. `x` is in per cent, so that the plot can take any width."""
 
     x: float
     compiled_y: float
@@ -31,24 +31,27 @@ class Dot:
 
 
 def ticks() -> list[tuple[float, str]]:
-    powers = [(_height(10.0**power), f"1e{power}" if power else "1") for power in range(-8, 1, 2)]
-    return [(_BOTTOM, "0"), *powers, (_TOP, "\N{INFINITY}")]
+    return [
+        (_BOTTOM, "0"),
+        *((_height(10.0**power), f"1e{power}" if power else "1") for power in range(-8, 1, 2)),
+        (_TOP, "\N{INFINITY}"),
+    ]
 
 
 def dots(samples: Sequence[Sample], causes: Collection[Place]) -> list[Dot]:
-    """Of a long graph, each dot is the worst of its neighbours, or a cause among them."""
+    """Lays out the plot of errors. In a long graph, a dot stands for several values: a cause, or else the worst."""
     step = math.ceil(len(samples) / _MOST_DOTS) or 1
     runs = (samples[start : start + step] for start in range(0, len(samples), step))
     chosen = [max(run, key=lambda sample: (sample.place in causes, sample.compiled)) for run in runs]
     return [
         Dot(
-            round(100 * (n + 1) / (len(chosen) + 1), 2),
-            _height(s.compiled),
-            _height(s.eager),
-            s,
-            s.place in causes,
+            round(100 * (index + 1) / (len(chosen) + 1), 2),
+            _height(sample.compiled),
+            _height(sample.eager),
+            sample,
+            sample.place in causes,
         )
-        for n, s in enumerate(chosen)
+        for index, sample in enumerate(chosen)
     ]
 
 
@@ -77,7 +80,7 @@ class Picture:
 
 
 def picture(case: Case) -> Picture | None:
-    """Operations in rows by their depth, each input just above its first reader. None for too large a graph."""
+    """Lays out a graph in rows by depth, each input just above its first reader. Gives None if it is too large."""
     nodes = {node.name: node for node in case.graph.nodes}
     depth: dict[str, int] = {}
     for node in nodes.values():
@@ -109,11 +112,9 @@ def _label(case: Case, name: str) -> tuple[str, str, str]:
     if node := next((node for node in case.graph.nodes if node.name == name), None):
         role = "result" if name in variables(case.graph.result) else "operation"
         return node.op, node.source.rpartition("/")[2], role
-    tensor = case.tensors.get(name)
-    caption = (
-        f"{tensor.dtype} {dims(tensor.shape)}" if tensor else "subgraph" if name in case.subgraphs else ""
-    )
-    return name, caption, "input"
+    if tensor := case.tensors.get(name):
+        return name, f"{tensor.dtype} {dims(tensor.shape)}", "input"
+    return name, "subgraph" if name in case.subgraphs else "", "input"
 
 
 def _shortened(text: str) -> str:
@@ -121,10 +122,6 @@ def _shortened(text: str) -> str:
 
 
 def _arrow(start: Box, end: Box, share: float) -> str:
-    x1, y1, x2, y2 = (
-        start.x + BOX_WIDTH / 2,
-        start.y + BOX_HEIGHT,
-        round(end.x + BOX_WIDTH * share),
-        end.y - 2,
-    )
+    x1, y1 = start.x + BOX_WIDTH / 2, start.y + BOX_HEIGHT
+    x2, y2 = round(end.x + BOX_WIDTH * share), end.y - 2
     return f"M{x1} {y1} C{x1} {y1 + _GAP_Y / 2} {x2} {y2 - _GAP_Y / 2} {x2} {y2}"

@@ -1,17 +1,17 @@
-"""Finds the user's source files. A repro names each as it is imported, and holds none of them."""
+"""Quotes the user's source files. A repro names each file by its import path, and holds none of them."""
 
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-_AROUND = 4
+_CONTEXT_LINES = 4
 _MOST_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
 class Excerpt:
-    """`lines` has each line's number, its text, and whether it is one of those asked for."""
+    """A part of one source file. `lines` has each line's number, its text, and whether it is among `wanted`."""
 
     file: str
     wanted: list[int]
@@ -19,7 +19,7 @@ class Excerpt:
 
 
 def excerpts(sources: Iterable[str], roots: Sequence[Path]) -> list[Excerpt]:
-    """`sources` are `file:line`. An excerpt has no lines if its file is not found."""
+    """Gives the lines around each `file:line` in `sources`. An excerpt has no lines if its file is not found."""
     wanted: dict[str, set[int]] = {}
     for source in sources:
         file, _, line = source.rpartition(":")
@@ -28,14 +28,19 @@ def excerpts(sources: Iterable[str], roots: Sequence[Path]) -> list[Excerpt]:
     found = []
     for file, numbers in wanted.items():
         text = _read(file, [*roots, Path(), *map(Path, sys.path)])
-        near = sorted({n for number in numbers for n in range(number - _AROUND, number + _AROUND + 1)})
+        near = sorted(
+            {n for number in numbers for n in range(number - _CONTEXT_LINES, number + _CONTEXT_LINES + 1)}
+        )
         lines = [(n, text[n - 1], n in numbers) for n in near if 0 < n <= len(text)]
         found.append(Excerpt(file, sorted(numbers), lines if max(numbers) <= len(text) else []))
     return found
 
 
 def _read(file: str, roots: Sequence[Path]) -> list[str]:
-    """A repro may come from a stranger, and its report be sent back: it names Python files below a root only."""
+    """Gives the lines of a Python file below one of `roots`, and of no other file.
+
+    A repro may come from a stranger who gets the report back, so the paths that it names are not trusted.
+    """
     relative = Path(file)
     if relative.is_absolute() or ".." in relative.parts or relative.suffix != ".py":
         return []

@@ -1,4 +1,4 @@
-"""An analysis as one HTML file, with no script and no outside request."""
+"""Writes an analysis as one HTML file, with no script and no outside request."""
 
 import math
 from collections.abc import Sequence
@@ -15,16 +15,17 @@ from torch_repro._report.analysis.excerpts import excerpts
 
 
 def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
-    """`roots` are where the user's files are looked for first."""
+    """Renders report.html. The user's source files are looked for in `roots` first."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"ticked": _ticked, "amount": _amount}
     comparison, minified = analysis.comparison, analysis.minified
-    causes = [item.place for item in comparison.divergences] + [
-        item.place for item in comparison.nondeterministic
+    sources = [
+        *(item.place.source for item in comparison.divergences),
+        *(item.place.source for item in comparison.nondeterministic),
+        *(node.source for function in minified.functions for node in function.nodes),
     ]
-    sources = [place.source for place in causes] + [n.source for f in minified.functions for n in f.nodes]
     observed = {item.place for item in comparison.divergences if item.observed}
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
         **vars(analysis),
@@ -42,12 +43,12 @@ def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
 
 
 def _ticked(text: object) -> markupsafe.Markup:
-    """What stands between backticks becomes code. All of it is escaped."""
+    """Escapes text for HTML, and turns what stands between backticks into code."""
     parts = str(text).split("`")
     if len(parts) % 2 == 0:
         return markupsafe.escape(text)
-    forms = (markupsafe.Markup("{}"), markupsafe.Markup("<code>{}</code>"))
-    return markupsafe.Markup().join(forms[index % 2].format(part) for index, part in enumerate(parts))
+    templates = (markupsafe.Markup("{}"), markupsafe.Markup("<code>{}</code>"))
+    return markupsafe.Markup().join(templates[index % 2].format(part) for index, part in enumerate(parts))
 
 
 def _amount(error: float) -> str:

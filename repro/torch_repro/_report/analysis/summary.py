@@ -1,4 +1,4 @@
-"""An analysis as JSON, and as a few lines of text."""
+"""Writes an analysis as JSON, and as a few lines of text."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ def workaround_file(index: int) -> str:
 
 
 def workaround_text(workaround: Workaround) -> str:
-    """A title may hold the user's file name, which must stay inside the comment."""
+    """Gives a workaround's file. The title may hold the user's file name, so it is kept to one comment line."""
     return f"# {' '.join(workaround.title.split())}.\n{workaround.code}\n"
 
 
 def as_data(analysis: Analysis | None) -> dict[str, Any]:
-    """None stands for a repro that passes."""
+    """Gives the JSON data of an analysis. `analysis` is None for a repro that passes."""
     if not analysis:
         return {"kind": None, "divergences": [], "nondeterministic": [], "culprit": None, "workarounds": []}
     return {
@@ -50,19 +50,25 @@ def _divergence(item: Divergence) -> dict[str, Any]:
 def as_lines(analysis: Analysis) -> list[str]:
     comparison, manifest = analysis.comparison, analysis.manifest
     lines = [f"{KINDS[manifest.kind].title}: {manifest.summary}", ""]
-    for op in comparison.nondeterministic[:_SHOWN]:
-        lines.append(f"Nondeterministic: {op.place}: {op.detail} ({', '.join(op.runs)})")
-    if not KINDS[manifest.kind].is_wrong_result:
+    lines += [
+        f"Nondeterministic: {item.place}: {item.detail} ({', '.join(item.runs)})"
+        for item in comparison.nondeterministic[:_SHOWN]
+    ]
+    if KINDS[manifest.kind].is_wrong_result:
+        for item in comparison.divergences[:_SHOWN]:
+            lines += [
+                f"Where: {item.place}{', in the backward pass' if item.backward else ''}",
+                f"  {item.detail}",
+            ]
+            lines += [f"  together with {', '.join(map(str, item.through))}"] if item.through else []
+            lines += [f"  computed by {item.kernel}"] if item.kernel else []
+        if len(comparison.divergences) > _SHOWN:
+            lines.append(f"The report has {len(comparison.divergences) - _SHOWN} more places.")
+    else:
         lines += [f"Where: {item.place}" for item in comparison.divergences]
-    for item in comparison.divergences[:_SHOWN] if KINDS[manifest.kind].is_wrong_result else ():
-        lines += [f"Where: {item.place}{', in the backward pass' * item.backward}", f"  {item.detail}"]
-        lines += [f"  together with {', '.join(map(str, item.through))}"] if item.through else []
-        lines += [f"  computed by {item.kernel}"] if item.kernel else []
-    if KINDS[manifest.kind].is_wrong_result and len(comparison.divergences) > _SHOWN:
-        lines.append(f"The report has {len(comparison.divergences) - _SHOWN} more places.")
     lines += [f"Why: {analysis.culprit.name}", f"  {analysis.culprit.evidence}", *analysis.notes, ""]
     if analysis.culprit.layer == "custom_op":
-        return [*lines, "This is no bug of torch's to work around or to report."]
+        return [*lines, "This is not a bug in torch, so there is nothing to work around or to report."]
     lines.append(
         "Workarounds, each seen to make the original pass:"
         if analysis.workarounds

@@ -1,4 +1,4 @@
-"""A call of `flex_attention` with its public arguments, less those that have their defaults."""
+"""Writes a call of `flex_attention` with its public arguments, leaving out those that have their defaults."""
 
 import math
 import re
@@ -27,7 +27,7 @@ def import_lines(script: str) -> list[str]:
 
 
 def without_spare_mask_tensors(case: Case, *, exact: bool) -> Case:
-    """The public functions build a mask's tensors themselves. With `exact`, those of the keys' side stay."""
+    """Drops the tensors of each block mask, which the public functions build. With `exact`, the KV ones stay."""
     calls = [(f.name, node.name) for f in case.functions for node in f.nodes if Attention.of(case, node)]
     for function_name, name in calls:
         caller = case.subgraphs.get(function_name, case.graph)
@@ -48,7 +48,10 @@ def public_call(
     statistics: Collection[int],
     namer: Namer,
 ) -> list[Node]:
-    """The last node is the call. `statistics` are the positions of the results that are read, beside the first."""
+    """Gives the nodes of a public `flex_attention` call. The last of them is the call itself.
+
+    `statistics` has the positions of the results that the graph reads, other than the first.
+    """
     query, key, value, _, _, scale, options = flex.call.args[:7]
     nodes = _block_mask(case, flex, mask_mod, namer) if mask_mod else []
     query_shape, key_shape = _shape(trace, query), _shape(trace, key)
@@ -73,7 +76,10 @@ def public_call(
 
 
 def public_pick(pick: Node, namer: Namer) -> list[Node]:
-    """The function returns its statistics in one object and in base e, and the operator in base 2."""
+    """Gives the nodes that read one result of a public `flex_attention` call.
+
+    The function returns its statistics in one object and in base e, where the operator has them in base 2.
+    """
     if not pick.args[1]:
         return [pick]
     aux = Node(namer("aux"), GETITEM, (pick.args[0], 1))
@@ -105,6 +111,6 @@ def _block_mask(case: Case, flex: Attention, mask_mod: Any, namer: Namer) -> lis
 
 
 def _shape(trace: Trace, tensor: Any) -> tuple[Any, ...]:
-    """It is empty where it is not known, as inside a subgraph."""
+    """Gives a tensor's shape, or an empty tuple where it is not known, as inside a subgraph."""
     value = trace.values.get(tensor.name) if isinstance(tensor, Var) else None
     return value.layout.shape if isinstance(value, Held) else ()

@@ -1,4 +1,4 @@
-"""The graph as a short function."""
+"""Writes a graph as a short Python function."""
 
 from collections.abc import Sequence
 
@@ -10,18 +10,18 @@ _WIDTH = 72
 
 
 def function_text(function: Function, opening: Sequence[str] = ()) -> str:
-    """A result that only the next line reads is written in its place, which keeps the order of effects.
+    """Gives the source of a function, in which a result that only the next line reads is inlined there.
 
-    `opening` has the statements that come before the function's own.
+    That keeps the order of side effects. `opening` has the statements that come before the function's own.
     """
     reads = [
         leaf.name
         for leaf in leaves([[(n.args, n.kwargs) for n in function.nodes], function.result])
         if isinstance(leaf, Var)
     ]
-    lines, waiting = list(opening), list[Node]()
+    waiting: list[Node] = []
 
-    def absorb(node: Node) -> Node:
+    def inline_operands(node: Node) -> Node:
         while waiting and reads.count(waiting[-1].name) == 1 and waiting[-1].name in node.operands:
             # Python evaluates from the left, so only the last of the waiting operands may move in.
             if [name for name in node.operands if name in {n.name for n in waiting}][-1] != waiting[-1].name:
@@ -33,19 +33,20 @@ def function_text(function: Function, opening: Sequence[str] = ()) -> str:
             waiting.pop()
         return node
 
-    def flush() -> None:
-        for node in waiting:
-            assigned = node.name in reads
-            lines.append(f"{node.name} = {print_call(node)}" if assigned else _statement(node))
-        waiting.clear()
-
     for node in function.nodes:
-        waiting.append(absorb(node))
-    returned = absorb(Node("", "", (function.result,))).args[0]
-    flush()
-    text = expression(map_leaves(returned, _bare))
+        waiting.append(inline_operands(node))
+    returned = inline_operands(Node("", "", (function.result,))).args[0]
+    lines = [
+        *opening,
+        *(
+            f"{node.name} = {print_call(node)}" if node.name in reads else _statement(node)
+            for node in waiting
+        ),
+    ]
+    text = expression(map_leaves(returned, _without_parentheses))
     several = isinstance(returned, tuple) and len(returned) > 1
-    lines += [f"return {text[1:-1] if several else text}"] if returned is not None or not lines else []
+    if returned is not None or not lines:
+        lines.append(f"return {text[1:-1] if several else text}")
     return "\n    ".join([f"def {function.name}({', '.join(function.params)}):", *lines])
 
 
@@ -61,8 +62,8 @@ def _inline(node: Node) -> Ref:
     return Ref(f"({text})" if node.target in (*syntax.BINARY, *syntax.UNARY) else text)
 
 
-def _bare(leaf: object) -> object:
-    """A returned operation needs no brackets."""
+def _without_parentheses(leaf: object) -> object:
+    # An inlined operator comes in parentheses, which a return value does not need.
     if isinstance(leaf, Ref) and leaf.path.startswith("("):
         depths = [
             leaf.path[: n + 1].count("(") - leaf.path[: n + 1].count(")") for n in range(len(leaf.path))

@@ -1,4 +1,4 @@
-"""The imports at the top of a script."""
+"""Writes the imports at the top of a script."""
 
 import builtins
 import itertools
@@ -27,18 +27,24 @@ _STANDARD_MODULES = (
 
 
 def imports_text(case: Case, body: str) -> str:
-    """`body` is the rest of the script."""
+    """Gives the import statements that `body`, the rest of the script, needs."""
     standard = [f"import {name}" for name in _STANDARD_MODULES if re.search(rf"(?<![\w.]){name}\.", body)]
-    named = [line for line in import_lines(case) if line not in standard and line != "import math"]
-    named += [f"import {module}" for module in _modules_without_import(case)]
-    named += [f"import {module}" for module in spelling.LAZY_MODULES if f"{module}." in body]
-    named += attention.import_lines(body)
-    named += ["from torch_repro import v1"] if re.search(r"\bv1\.", body) else []
+    named = [
+        *(line for line in import_lines(case) if line not in standard and line != "import math"),
+        *(f"import {module}" for module in _modules_without_import(case)),
+        *(f"import {module}" for module in spelling.LAZY_MODULES if f"{module}." in body),
+        *attention.import_lines(body),
+    ]
+    if re.search(r"\bv1\.", body):
+        named.append("from torch_repro import v1")
     return "\n\n".join("\n".join(lines) for lines in (standard, dict.fromkeys(named)))
 
 
 def _modules_without_import(case: Case) -> Iterator[str]:
-    """A replay imports a dotted name by itself, so the search may have dropped an import that a script needs."""
+    """Yields the modules that the case uses and does not import.
+
+    A replay imports a dotted name by itself, so the search may have dropped an import that a script needs.
+    """
     state = case.state
     settings = [state.backend, *state.options.values(), *state.settings.values()]
     code = [value["python"] for value in settings if isinstance(value, dict) and set(value) == {"python"}]

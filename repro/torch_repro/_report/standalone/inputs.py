@@ -1,4 +1,4 @@
-"""Inputs as calls of torch's public API."""
+"""Writes a case's inputs as calls of torch's public API."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,10 @@ _CHANNELS_LAST = (0, 2, 3, 1)
 
 
 def input_lines(case: Case, names: list[str], *, exact: bool) -> Iterator[str]:
-    """With `exact`, each tensor has its own seed, and so the very values that the repro has."""
+    """Yields the statements that create the inputs in `names`.
+
+    With `exact`, each tensor has its own seed, and so the very values that the repro has.
+    """
     for name in names:
         match item := case.inputs[name]:
             case Size(text):
@@ -38,7 +41,7 @@ def input_lines(case: Case, names: list[str], *, exact: bool) -> Iterator[str]:
             case Tensor():
                 if exact and isinstance(item.data, Randn | Randint):
                     yield f"torch.manual_seed({item.data.seed})"
-                yield f"{name} = {_tracked(item, _tensor(case, item, exact))}"
+                yield f"{name} = {_with_flags(item, _tensor(case, item, exact))}"
 
 
 def _tensor(case: Case, tensor: Tensor, exact: bool) -> str:
@@ -47,10 +50,10 @@ def _tensor(case: Case, tensor: Tensor, exact: bool) -> str:
     dtype = f"torch.{tensor.dtype}"
     stride = dims(tensor.stride or dense_strides(case.shape_of(tensor)))
     strided = f".as_strided({shape}, {stride}, {tensor.offset})"
-    natural = "float32"
+    inferred = "float32"
     match tensor.data:
         case Stored(storage):
-            return f"{storage}{_moved(tensor)}.view({dtype}){strided}"
+            return f"{storage}{_to_device(tensor)}.view({dtype}){strided}"
         case ViewOf(base):
             return base + strided
         case Wrapper(cls, inner, context):
@@ -59,23 +62,24 @@ def _tensor(case: Case, tensor: Tensor, exact: bool) -> str:
         case Randn():
             call = f"torch.randn({sizes}"
         case Randint(low, high):
-            call, natural = f"torch.randint({low}, {high}, {shape}", "int64"
+            call, inferred = f"torch.randint({low}, {high}, {shape}", "int64"
         case Full(value):
-            call, natural = f"torch.full({shape}, {expression(value)}", _natural_dtype(value)
+            call, inferred = f"torch.full({shape}, {expression(value)}", _inferred_dtype(value)
         case Literal(values):
-            call, natural = f"torch.tensor({expression(values)}", _natural_dtype(values)
+            call, inferred = f"torch.tensor({expression(values)}", _inferred_dtype(values)
     # torch.randn draws other values in another type, and none in float8.
     cast = (
         isinstance(tensor.data, Randn | Randint) and (exact or "float8" in dtype) and "complex" not in dtype
     )
-    needed = tensor.dtype != natural or (natural == "float32" and case.state.default_dtype != natural)
-    text = f"{call})" if not needed else f"{call}).to({dtype})" if cast else f"{call}, dtype={dtype})"
+    needs_dtype = tensor.dtype != inferred or (inferred == "float32" and case.state.default_dtype != inferred)
+    with_dtype = f"{call}).to({dtype})" if cast else f"{call}, dtype={dtype})"
+    text = with_dtype if needs_dtype else f"{call})"
     if isinstance(tensor.data, Literal) and 0 in tensor.shape:
         text += f".reshape({shape})"
-    return _laid_out(case, tensor, text + _moved(tensor))
+    return _with_strides(case, tensor, text + _to_device(tensor))
 
 
-def _laid_out(case: Case, tensor: Tensor, text: str) -> str:
+def _with_strides(case: Case, tensor: Tensor, text: str) -> str:
     if not tensor.stride and not tensor.offset:
         return text
     shape = case.shape_of(tensor)
@@ -89,33 +93,37 @@ def _laid_out(case: Case, tensor: Tensor, text: str) -> str:
     written = tuple(dim if step else 1 for dim, step in zip(tensor.shape, stride, strict=True))
     if written != tensor.shape:
         text += f"[{', '.join(':' if step else ':1' for step in stride)}]"
-    options = f"dtype=torch.{tensor.dtype}" + f', device="{tensor.device}"' * (tensor.device != "cpu")
+    options = f"dtype=torch.{tensor.dtype}" + (
+        "" if tensor.device == "cpu" else f', device="{tensor.device}"'
+    )
     if tensor.offset:
-        reach = " + ".join(
+        storage_size = " + ".join(
             [str(tensor.offset), *(f"{n} * {step}" for n, step in zip(written, stride, strict=True)), "1"]
         )
-        place = (
-            f"torch.zeros({reach}, {options}).as_strided({dims(written)}, {dims(stride)}, {tensor.offset})"
+        destination = (
+            f"torch.zeros({storage_size}, {options})"
+            f".as_strided({dims(written)}, {dims(stride)}, {tensor.offset})"
         )
     else:
-        place = f"torch.empty_strided({dims(written)}, {dims(stride)}, {options})"
-    return f"{place}.copy_({text})" + f".expand({dims(tensor.shape)})" * (written != tensor.shape)
+        destination = f"torch.empty_strided({dims(written)}, {dims(stride)}, {options})"
+    copied = f"{destination}.copy_({text})"
+    return copied if written == tensor.shape else f"{copied}.expand({dims(tensor.shape)})"
 
 
-def _tracked(tensor: Tensor, text: str) -> str:
-    text += ".conj()" * tensor.conj + "._neg_view()" * tensor.neg
+def _with_flags(tensor: Tensor, text: str) -> str:
+    text += (".conj()" if tensor.conj else "") + ("._neg_view()" if tensor.neg else "")
     if tensor.role == "parameter":
         return f"torch.nn.Parameter({text}{'' if tensor.requires_grad else ', requires_grad=False'})"
     if not tensor.requires_grad or (isinstance(tensor.data, ViewOf) and not tensor.leaf):
         return text
-    return f"{text}.requires_grad_()" + ".clone()" * (not tensor.leaf)
+    return f"{text}.requires_grad_()" if tensor.leaf else f"{text}.requires_grad_().clone()"
 
 
-def _moved(tensor: Tensor) -> str:
+def _to_device(tensor: Tensor) -> str:
     return "" if tensor.device == "cpu" else f'.to("{tensor.device.partition(":")[0]}")'
 
 
-def _natural_dtype(value: object) -> str:
+def _inferred_dtype(value: object) -> str:
     while isinstance(value, list):
         value = value[0] if value else math.nan
     return {bool: "bool", int: "int64", complex: "complex64"}.get(type(value), "float32")

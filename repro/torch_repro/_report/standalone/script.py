@@ -1,5 +1,7 @@
-"""Puts a script together. Dynamo may trace its function into another graph than the case's, so there are several
-scripts for a case, the plainest first, and the caller keeps the first that fails the same way.
+"""Puts a standalone script together.
+
+Dynamo may trace the script's function into another graph than the case's. So there are several scripts for a case, the
+simplest first, and the caller keeps the first that fails the same way.
 """
 
 import itertools
@@ -18,34 +20,38 @@ from torch_repro._report.standalone.checks import check_text
 from torch_repro._report.standalone.function import function_text
 from torch_repro._report.standalone.imports import imports_text
 from torch_repro._report.standalone.inputs import input_lines
-from torch_repro._report.standalone.subgraphs import Spelled, as_captured, with_public_api
+from torch_repro._report.standalone.subgraphs import GraphCode, as_captured, with_public_api
 from torch_repro._store.manifest import Manifest
 from torch_repro._torch.compat import spelling
+
+# How a script's function can reach the compiler, for each stage.
+_STYLES = {"dynamo": ("traced", "opaque"), "aot": ("traced", "inductor"), "aoti": ("exported",)}
 
 
 def scripts_for(
     case: Case, trace: Trace, failure: Failure, manifest: Manifest, printed: str = ""
 ) -> Iterator[str]:
-    """`printed` is the failure's traceback as a script has met it, if one has."""
-    styles = {"dynamo": ("traced", "opaque"), "aot": ("traced", "inductor"), "aoti": ("exported",)}[
-        case.stage
-    ]
+    """Gives the scripts to try for a case. `printed` is the failure's traceback, if an earlier script raised it."""
     marks = (False, True) if case.symbols else (False,)
     texts = []
-    for public, style, exact, marked in itertools.product((True, False), styles, (False, True), marks):
-        spelled = with_public_api(case, trace, exact=exact) if public else as_captured(case)
-        texts.append(_Script(spelled, trace, failure, manifest, style, exact, marked).text(printed))
+    for public, style, exact, marked in itertools.product(
+        (True, False), _STYLES[case.stage], (False, True), marks
+    ):
+        code = with_public_api(case, trace, exact=exact) if public else as_captured(case)
+        texts.append(_Script(code, trace, failure, manifest, style, exact, marked).text(printed))
     return iter(dict.fromkeys(texts))
 
 
 @dataclass(frozen=True)
 class _Script:
-    """style: how the function reaches the compiler.
-    exact: with the repro's own values, and every input compared.
-    marks: single dimensions are made dynamic, and not all.
+    """One way to write the script of a case.
+
+    style: how the function reaches the compiler.
+    exact: it has the repro's own values, and compares every input.
+    marks: it marks single dimensions as dynamic, and not all of them.
     """
 
-    spelled: Spelled
+    code: GraphCode
     trace: Trace
     failure: Failure
     manifest: Manifest
@@ -55,26 +61,32 @@ class _Script:
 
     @property
     def case(self) -> Case:
-        return self.spelled.case
+        return self.code.case
 
     def text(self, printed: str) -> str:
-        case = self.case
-        check = check_text(case, self.failure, self.manifest.timeout, printed, exact=self.exact)
-        if self.manifest.attempts > 1:
-            check = f"for _ in range({self.manifest.attempts}):\n    " + check.replace("\n", "\n    ")
-            check = check.replace("sys.exit(11 if child.exitcode else 0)", "torch.compiler.reset()")
-        bodies = self.spelled.definitions
-        ending = [*self._settings(), *self._attributes(), *self._compiled()]
         needs_dynamo = self._calls(spelling.TRACED_IN_EAGER if self.exact else spelling.NEED_DYNAMO)
-        ending += [spelling.EAGER_WITH_DYNAMO] * needs_dynamo + [check]
-        blocks = [*case.prelude, *bodies, self._function(), *self._helpers(), self._run(), "\n".join(ending)]
+        ending = [
+            *self._settings(),
+            *self._attributes(),
+            *self._compiled(),
+            *([spelling.EAGER_WITH_DYNAMO] if needs_dynamo else []),
+            check_text(self.case, self.failure, self.manifest, printed, exact=self.exact),
+        ]
+        blocks = [
+            *self.case.prelude,
+            *self.code.definitions,
+            self._function(),
+            *self._helpers(),
+            self._run(),
+            "\n".join(ending),
+        ]
         body = "\n\n\n".join(blocks)
         title = f"{self.failure.traits.title} under torch.compile, in torch {self.manifest.toolchain.torch}."
-        return f'"""{string(title)[1:-1]}"""\n\n{imports_text(case, body)}\n\n\n{body}\n'
+        return f'"""{string(title)[1:-1]}"""\n\n{imports_text(self.case, body)}\n\n\n{body}\n'
 
     @property
-    def _carried(self) -> dict[str, str]:
-        """Symbols that the function reads off a tensor."""
+    def _size_expressions(self) -> dict[str, str]:
+        """Maps each symbol that is a dimension of an input to the expression that reads it, such as `x.shape[0]`."""
         tensors = [
             (name, self.case.tensors[name]) for name in self.case.graph.params if name in self.case.tensors
         ]
@@ -85,26 +97,31 @@ class _Script:
 
     @property
     def _params(self) -> list[str]:
-        return [name for name in self.case.graph.params if name not in self._carried]
+        return [name for name in self.case.graph.params if name not in self._size_expressions]
 
     @property
     def _returns_tuple(self) -> bool:
         return len(self.case.graph.result) > 1 or self.style == "inductor"
 
     def _function(self) -> str:
-        graph = self.spelled.graph
-        graph = graph.map(substitution({name: Ref(text) for name, text in self._carried.items()}))
+        graph = self.code.graph
+        graph = graph.map(substitution({name: Ref(text) for name, text in self._size_expressions.items()}))
         graph = graph.map(substitution({name: Ref(f"model.{name}") for name in self.case.attributes}))
         result = graph.result if self._returns_tuple else next(iter(graph.result), None)
         return function_text(replace(graph, name="f", params=tuple(self._params), result=result))
 
     def _helpers(self) -> list[str]:
-        return {"inductor": [spelling.INDUCTOR_ALONE], "exported": [self._exporter()]}.get(self.style, [])
+        if self.style == "exported":
+            return [self._exporter()]
+        return [spelling.INDUCTOR_ALONE] if self.style == "inductor" else []
 
     def _exporter(self) -> str:
         shapes = [self.case.tensors[name].shape if name in self.case.tensors else () for name in self._params]
-        auto = Ref("torch.export.Dim.AUTO")
-        dynamic = tuple({n: auto for n, dim in enumerate(s) if isinstance(dim, str)} or None for s in shapes)
+        dynamic = tuple(
+            {index: Ref("torch.export.Dim.AUTO") for index, dim in enumerate(shape) if isinstance(dim, str)}
+            or None
+            for shape in shapes
+        )
         return spelling.AHEAD_OF_TIME.format(
             params=", ".join(self._params),
             dynamic=f", dynamic_shapes={expression(dynamic)}" if any(dynamic) else "",
@@ -124,9 +141,8 @@ class _Script:
         state = self.case.state
         lines = [f"os.environ[{string(name)}] = {string(value)}" for name, value in state.env.items()]
         lines += [f"torch.set_num_threads({state.threads})"] if state.threads else []
-        lines += [f"torch.set_default_dtype(torch.{state.default_dtype})"] * (
-            state.default_dtype != "float32"
-        )
+        if state.default_dtype != "float32":
+            lines.append(f"torch.set_default_dtype(torch.{state.default_dtype})")
         lines += [spelling.flag_statement(name, expression(value)) for name, value in state.flags.items()]
         settings = state.settings | ({"dynamo.compiled_autograd": True} if state.compiled_autograd else {})
         if self.style == "inductor":
@@ -139,15 +155,16 @@ class _Script:
     def _needed_by(self, names: list[str]) -> list[str]:
         wanted = set(names)
         for name in reversed(self.case.inputs):
-            wanted.update(needs(self.case.inputs[name]) if name in wanted else ())
+            if name in wanted:
+                wanted.update(needs(self.case.inputs[name]))
         return [name for name in self.case.inputs if name in wanted]
 
     def _attributes(self) -> list[str]:
         if not (held := self.case.attributes):
             return []
-        lines = ["torch.manual_seed(1)", *input_lines(self.case, self._needed_by(held), exact=self.exact)]
         return [
-            *lines,
+            "torch.manual_seed(1)",
+            *input_lines(self.case, self._needed_by(held), exact=self.exact),
             "model = torch.nn.Module()",
             f"{', '.join(f'model.{n}' for n in held)} = {', '.join(held)}",
         ]
@@ -180,20 +197,20 @@ class _Script:
         if self.trace.is_random or state.backward or any("torch.rand" in line for line in lines):
             lines.insert(len(lines) if self.exact else 0, "torch.manual_seed(0)")
         if self.marks:
-            dynamic = [
-                (n, d)
-                for n in self._params
-                if n in case.tensors
-                for d, dim in enumerate(case.tensors[n].shape)
-                if isinstance(dim, str)
+            lines += [
+                spelling.mark_dynamic(name, dimension)
+                for name in self._params
+                if name in case.tensors
+                for dimension, size in enumerate(case.tensors[name].shape)
+                if isinstance(size, str)
             ]
-            lines += [spelling.mark_dynamic(name, dimension) for name, dimension in dynamic]
         modes = [f'torch.autocast("{device}", torch.{dtype})' for device, dtype in state.autocast.items()]
         modes += {"enabled": [], "no_grad": ["torch.no_grad()"], "inference": ["torch.inference_mode()"]}[
             state.grad_mode
         ]
-        modes += [f"{_value(state.backend)}.backend_ctx_ctor()"] * state.backend_context
-        call, (changed, gradients) = f"function({', '.join(self._params)})", self._watched()
+        modes += [f"{_value(state.backend)}.backend_ctx_ctor()"] if state.backend_context else []
+        call = f"function({', '.join(self._params)})"
+        changed, gradients = self._also_compared()
         opening = f"with {', '.join(modes)}:\n        " if modes else ""
         if not (changed or state.backward):
             lines.append(f"{opening}return {call}")
@@ -225,8 +242,8 @@ class _Script:
         nodes = (node for function in self.case.functions for node in function.nodes)
         return any(operator_of(node) in operators for node in nodes)
 
-    def _watched(self) -> tuple[list[str], list[str]]:
-        """What is compared beside the result: the inputs that may be written to, and the gradients."""
+    def _also_compared(self) -> tuple[list[str], list[str]]:
+        """Gives what is compared besides the result: the inputs that may be written to, and the gradients."""
         if not self.failure.traits.is_wrong_result:
             return [], []
         tensors = {name: self.case.tensors[name] for name in self._params if name in self.case.tensors}

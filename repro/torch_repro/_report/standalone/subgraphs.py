@@ -1,4 +1,4 @@
-"""Higher-order operators as a person calls them, and their bodies as the functions and classes that those take.
+"""Writes higher-order operators as calls of the public API, and their bodies as functions and classes.
 
 Dynamo's own spelling, such as `torch.ops.higher_order.tag_activation_checkpoint(body, x)`, often cannot run in
 eager, or be traced a second time. A call whose layout is not known keeps that spelling.
@@ -35,27 +35,28 @@ _CTX = Var("ctx")
 
 
 @dataclass(frozen=True)
-class Spelled:
-    """`graph` calls what `definitions` define. `case` declares its inputs."""
+class GraphCode:
+    """A graph as a script has it. `graph` calls what `definitions` define, and `case` declares its inputs."""
 
     case: Case
     graph: Function
     definitions: list[str]
 
 
-def as_captured(case: Case) -> Spelled:
-    return Spelled(case, case.graph, [function_text(body) for body in case.subgraphs.values()])
+def as_captured(case: Case) -> GraphCode:
+    return GraphCode(case, case.graph, [function_text(body) for body in case.subgraphs.values()])
 
 
-def with_public_api(case: Case, trace: Trace, *, exact: bool) -> Spelled:
-    """With `exact`, a block mask is made of the repro's own tensors."""
+def with_public_api(case: Case, trace: Trace, *, exact: bool) -> GraphCode:
+    """Rewrites higher-order operators as public calls. With `exact`, a block mask has the repro's own tensors."""
     case = attention.without_spare_mask_tensors(case, exact=exact)
     # A result that is named after its operator would hide the imported function.
-    namer, nodes = Namer.beside(case), (node for function in case.functions for node in function.nodes)
+    namer = Namer.beside(case)
+    nodes = (node for function in case.functions for node in function.nodes)
     case = renamed(case, {node.name: namer("out") for node in nodes if bodies_of(case, node)})
     writer = _Writer(case, trace)
     graph = writer.function(case.graph)
-    return Spelled(case, graph, writer.definitions)
+    return GraphCode(case, graph, writer.definitions)
 
 
 class _Writer:
@@ -81,21 +82,25 @@ class _Writer:
             return self._scan(caller, call) if name == "scan" else self._while_loop(caller, call)
         if not (operands := whole_operands(case, call)):
             return None
-        given, single = operands.given(call), _is_single(caller, call, bodies[0].result)
+        given = operands.given(call)
+        single = _is_single(caller, call, bodies[0].result)
         if name in spelling.CHECKPOINTS:
-            block = self._define("block", _bare(bodies[0], single))
-            keywords = {key: call.kwargs[key] for key in _CHECKPOINT_KEYWORDS if key in call.kwargs}
-            keywords = {"use_reentrant": False} | keywords
+            block = self._define("block", _unwrapped(bodies[0], single))
+            keywords = {"use_reentrant": False} | {
+                key: call.kwargs[key] for key in _CHECKPOINT_KEYWORDS if key in call.kwargs
+            }
             public = Node(call.name, "torch.utils.checkpoint.checkpoint", (block, *given), keywords)
         elif name == "cond":
             branches = [
-                self._define(wish, _bare(self._unaliased(body), single))
-                for wish, body in (("if_true", bodies[0]), ("if_false", bodies[-1]))
+                self._define(name_hint, _unwrapped(self._unaliased(body), single))
+                for name_hint, body in (("if_true", bodies[0]), ("if_false", bodies[-1]))
             ]
             public = Node(call.name, "torch.cond", (call.args[0], *branches, given))
         elif name == "invoke_subgraph":
-            decorator = "@torch.compiler.nested_compile_region\n"
-            public = Node(call.name, self._define("region", _bare(bodies[0], single), decorator).path, given)
+            region = self._define(
+                "region", _unwrapped(bodies[0], single), "@torch.compiler.nested_compile_region\n"
+            )
+            public = Node(call.name, region.path, given)
         else:
             return None
         return _with_call(caller, call, [public], single)
@@ -113,9 +118,9 @@ class _Writer:
         gradients, names = backward.params[: len(outputs)], backward.params[len(outputs) :]
         tensors = call.kwargs.get(spelling.SAVED_FOR_BACKWARD, range(len(saved)))
         others = [place for place in range(len(saved)) if place not in tensors]
-        notes = [Node("", ".save_for_backward", (_CTX, *(saved[n] for n in tensors)))] if tensors else []
-        notes += [Node("", "setattr", (_CTX, f"saved_{n}", saved[n])) for n in others]
-        notes += [
+        ctx_calls = [Node("", ".save_for_backward", (_CTX, *(saved[n] for n in tensors)))] if tensors else []
+        ctx_calls += [Node("", "setattr", (_CTX, f"saved_{n}", saved[n])) for n in others]
+        ctx_calls += [
             Node("", f".{method}", (_CTX, *(outputs[n] for n in call.kwargs[keyword])))
             for keyword, method in spelling.OUTPUT_MARKS.items()
             if call.kwargs.get(keyword)
@@ -123,11 +128,11 @@ class _Writer:
         opening = [_unpacking([names[n] for n in tensors], "ctx.saved_tensors")] if tensors else []
         opening += [f"{names[n]} = ctx.saved_{n}" for n in others]
         single = _is_single(caller, call, outputs)
-        forward = Function("forward", ("ctx", *forward.params), (*forward.nodes, *notes), outputs)
+        forward = Function("forward", ("ctx", *forward.params), (*forward.nodes, *ctx_calls), outputs)
         backward = Function("backward", ("ctx", *gradients), backward.nodes, backward.result)
         methods = [
-            function_text(self.function(_bare(forward, single))),
-            function_text(self.function(_bare(backward, len(backward.result) == 1)), opening),
+            function_text(self.function(_unwrapped(forward, single))),
+            function_text(self.function(_unwrapped(backward, len(backward.result) == 1)), opening),
         ]
         members = textwrap.indent("\n\n".join(f"@staticmethod\n{text}" for text in methods), "    ")
         cls = self._named("Function", "class ", f"(torch.autograd.Function):\n{members}")
@@ -144,19 +149,25 @@ class _Writer:
         )
 
     def _scan(self, caller: Function, call: Node) -> Function | None:
-        """The operator has flat lists, where the function has a pair of the carried and the stacked values."""
-        step, (_, first, items, captured) = body_named(self._case, call.args[0]), call.args
+        """Rewrites a scan. The operator has flat lists, where the public function has a pair: carried and stacked."""
+        _, first, items, captured = call.args
+        step = body_named(self._case, call.args[0])
         picks = picks_from(caller, call)
         if not (step and is_list(step.result) and is_list(first) and is_list(items)) or picks is None:
             return None
-        step, count, end = self._unaliased(step), len(first), len(first) + len(items)
+        step = self._unaliased(step)
+        count, end = len(first), len(first) + len(items)
         params, opening = list[str](), list[str]()
-        for wish, names in (("carry", step.params[:count]), ("item", step.params[count:end])):
-            params.append(names[0] if len(names) == 1 else self._namer(wish))
+        for name_hint, names in (("carry", step.params[:count]), ("item", step.params[count:end])):
+            params.append(names[0] if len(names) == 1 else self._namer(name_hint))
             opening += [_unpacking(names, params[-1])] if len(names) > 1 else []
         halves = (step.result[:count], step.result[count:])
-        step = replace(step, params=(*params, *step.params[end:]), result=tuple(map(_alone, halves)))
-        arguments = (self._closure("step", step, captured, opening), _alone(first), _alone(items))
+        step = replace(step, params=(*params, *step.params[end:]), result=tuple(map(_item_or_tuple, halves)))
+        arguments = (
+            self._closure("step", step, captured, opening),
+            _item_or_tuple(first),
+            _item_or_tuple(items),
+        )
         for pick in picks:
             half = int(pick.args[1] >= count)
             steps = [replace(pick, args=(pick.args[0], half))]
@@ -182,18 +193,19 @@ class _Writer:
             self._case, self._trace, flex, score_mod, mask_mod, statistics, self._namer
         )
         caller = _with_call(caller, call, nodes, single=not statistics)
-        for pick in picks if statistics else ():
-            read = pick.name in caller.used
-            caller = _with_call(caller, pick, attention.public_pick(pick, self._namer) if read else [])
+        if statistics:
+            for pick in picks:
+                nodes = attention.public_pick(pick, self._namer) if pick.name in caller.used else []
+                caller = _with_call(caller, pick, nodes)
         return caller
 
-    def _with_params(self, body: Function, wishes: Sequence[str]) -> Function:
+    def _with_params(self, body: Function, name_hints: Sequence[str]) -> Function:
         """Gives the first parameters the names that torch's manual has for them."""
         namer = Namer([*body.params, *body.used, *(node.name for node in body.nodes)])
-        return renamed(Case(body, {}), dict(zip(body.params, map(namer, wishes), strict=False))).graph
+        return renamed(Case(body, {}), dict(zip(body.params, map(namer, name_hints), strict=False))).graph
 
     def _unaliased(self, body: Function) -> Function:
-        """Dynamo refuses a branch or a step that returns one of its inputs, or one tensor twice."""
+        """Clones each result that is an input or is returned twice, which Dynamo refuses in a branch or a step."""
         if not is_list(body.result):
             return body
         nodes, results = list(body.nodes), list[Any]()
@@ -206,36 +218,38 @@ class _Writer:
         return replace(body, nodes=tuple(nodes), result=type(body.result)(results))
 
     def _closure(
-        self, wish: str, body: Function, captured: Sequence[Any], opening: Sequence[str] = ()
+        self, name_hint: str, body: Function, captured: Sequence[Any], opening: Sequence[str] = ()
     ) -> Any:
-        """A body's last parameters stand for what the user's function closed over."""
+        """Defines a body, and binds its last parameters to `captured`: what the user's function closed over."""
         own = len(body.params) - len(captured)
         body = replace(body, params=(*body.params[own:], *body.params[:own]))
-        function = self._define(wish, body, opening=opening)
+        function = self._define(name_hint, body, opening=opening)
         return Build("functools.partial", (function, *captured)) if captured else function
 
-    def _define(self, wish: str, body: Function, decorator: str = "", opening: Sequence[str] = ()) -> Ref:
+    def _define(
+        self, name_hint: str, body: Function, decorator: str = "", opening: Sequence[str] = ()
+    ) -> Ref:
         text = function_text(replace(self.function(body), name=""), opening)
-        return self._named(wish, f"{decorator}def ", text.removeprefix("def "))
+        return self._named(name_hint, f"{decorator}def ", text.removeprefix("def "))
 
-    def _named(self, wish: str, before: str, after: str) -> Ref:
-        """Calls that share a body share its definition."""
+    def _named(self, name_hint: str, before: str, after: str) -> Ref:
+        """Adds a definition with a new name between `before` and `after`. Calls that share a body share one."""
         if before + after not in self._defined:
-            name = self._defined[before + after] = self._namer(wish)
+            name = self._defined[before + after] = self._namer(name_hint)
             self.definitions.append(before + name + after)
         return Ref(self._defined[before + after])
 
 
 def _is_single(caller: Function, call: Node, results: Any) -> bool:
-    """Whether the call's one result can do without the tuple that Dynamo puts around it."""
+    """Tells whether the call's one result can do without the tuple that Dynamo puts around it."""
     return is_list(results) and len(results) == 1 and picks_from(caller, call) is not None
 
 
-def _bare(body: Function, single: bool) -> Function:
+def _unwrapped(body: Function, single: bool) -> Function:
     return replace(body, result=body.result[0]) if single else body
 
 
-def _alone(items: Sequence[Any]) -> Any:
+def _item_or_tuple(items: Sequence[Any]) -> Any:
     return items[0] if len(items) == 1 else tuple(items)
 
 

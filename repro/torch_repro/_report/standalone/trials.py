@@ -16,32 +16,33 @@ from torch_repro._workers.task import WorkerExit
 
 @dataclass(frozen=True)
 class ScriptTrials:
-    """Each script is written to `path`. It compiles in a `fresh` process, and runs in eager in a `warm` one."""
+    """Tries scripts at `path`. Each runs compiled in a `fresh` process, and in eager in a `warm` one."""
 
     path: Path
     fresh: Workers
     warm: Workers
 
     def first_that_shows(self, failure: Failure, scripts: Callable[[str], Iterable[str]]) -> tuple[str, bool]:
-        """The first script that fails, and passes with compiling off, and whether there is one.
+        """Gives the first script that fails compiled and passes in eager, and True, or else the first of all and False.
 
-        `scripts` takes the failure's traceback, if a script has met it.
+        `scripts` writes the candidates. It takes the failure's traceback, if a script has raised it.
         """
         texts = list(scripts(""))
-        for place, text in enumerate(texts):
+        for index, text in enumerate(texts):
             shows, printed = self._trial(text, failure)
-            if printed and (corrected := list(scripts(printed))[place]) != text:
-                # It met the error, but looked for words that only the summary has.
-                text, (shows, _) = corrected, self._trial(corrected, failure)
+            if printed and (corrected := list(scripts(printed))[index]) != text:
+                # It raised the error, but looked for words that only the summary has.
+                text = corrected
+                shows, _ = self._trial(text, failure)
             if shows:
                 return text, True
         return texts[0], False
 
     def _trial(self, text: str, failure: Failure) -> tuple[bool, str]:
-        """Whether the script shows the failure, and the failure's traceback if the script took it for another."""
+        """Tells whether a script shows the failure. Also gives its traceback, if the script did not recognize it."""
         self.path.write_text(text, encoding="utf-8")
         on, off = self._start(compiling=True), self._start(compiling=False)
-        eager, compiled = self._ending(off, compiling=False), self._ending(on, compiling=True)
+        eager, compiled = self._outcome(off, compiling=False), self._outcome(on, compiling=True)
         if eager != Exit.OK and not (eager == Exit.FAILED and failure.traits.may_show_in_eager):
             return False, ""
         missed = compiled if isinstance(compiled, str) and is_same_error(failure, compiled) else ""
@@ -50,14 +51,14 @@ class ScriptTrials:
     def _start(self, *, compiling: bool) -> Pending[int | str]:
         return (self.fresh if compiling else self.warm).submit(RunScript(self.path, compiling))
 
-    def _ending(self, first: Pending[int | str], *, compiling: bool) -> int | str | None:
-        """The script's exit status or traceback, or None if it took its worker with it."""
+    def _outcome(self, first: Pending[int | str], *, compiling: bool) -> int | str | None:
+        """Waits for the script's exit status or traceback. Gives None if the script killed its worker."""
 
         def wait(attempt: int) -> int | str | None:
-            ending = (self._start(compiling=compiling) if attempt else first).result()
-            if not isinstance(ending, WorkerExit):
-                return ending
-            judge.explain_exit(ending).unless_broken()
+            outcome = (self._start(compiling=compiling) if attempt else first).result()
+            if not isinstance(outcome, WorkerExit):
+                return outcome
+            judge.explain_exit(outcome).unless_broken()
             return None
 
         return retry_after_machine_faults(wait, f"run {self.path.name}")
