@@ -1,4 +1,4 @@
-"""The checks of one capture, which run one at a time for all of the program's processes."""
+"""Queues the checks of one capture, which run one at a time for all of the program's processes."""
 
 import contextlib
 import shutil
@@ -15,12 +15,15 @@ from torch_repro._errors import InternalError, ReproError
 from torch_repro._progress import Progress
 from torch_repro._replay.judge import CRASH_SIGNALS
 
-# How long the program's own status is waited for, once one of its processes has died.
+# How long to wait for the program's exit status, once one of its processes has died.
 _STATUS_SECONDS = 5.0
 
 
 class CheckQueue:
-    """`end_program` is called when the program should be ended. `status` gets its exit status once it has."""
+    """Runs checks on one background thread.
+
+    `end_program` is called when the program should be ended. `status` receives the program's exit status once it ends.
+    """
 
     def __init__(self, options: CaptureOptions, progress: Progress, end_program: Callable[[], None]) -> None:
         self.options, self.builder = options, SummaryBuilder(progress.say)
@@ -30,8 +33,8 @@ class CheckQueue:
         self._end_program = end_program
         self._checks = ThreadPoolExecutor(1)
 
-    def later(self, call: SavedCall, check: Callable[[], Any], *, last_use: bool = True) -> "Future[None]":
-        """Checks run one at a time, in order."""
+    def submit(self, call: SavedCall, check: Callable[[], Any], *, last_use: bool = True) -> "Future[None]":
+        """Queues a check behind the earlier ones. With `last_use`, the call's saved inputs are deleted after it."""
 
         def guarded() -> None:
             try:
@@ -42,10 +45,8 @@ class CheckQueue:
                     Skip(f"call {call.id.call} could not be checked or saved: {error}", call.id.graph)
                 )
             except Exception:
-                error_text = InternalError(traceback.format_exc())
-                self.builder.skip(
-                    Skip(f"call {call.id.call} could not be checked. {error_text}", call.id.graph)
-                )
+                reason = f"call {call.id.call} could not be checked. {InternalError(traceback.format_exc())}"
+                self.builder.skip(Skip(reason, call.id.graph))
             if last_use:
                 shutil.rmtree(call.directory, ignore_errors=True)
             if self.options.stop_after_first and self.builder.summary.repros:
@@ -59,7 +60,7 @@ class CheckQueue:
             self._end_program()
 
     def crash_signal(self) -> str | None:
-        """The signal that the program's status names, if it is a crash's."""
+        """Returns the name of the signal that ended the program, if its exit status shows a crash."""
         with contextlib.suppress(TimeoutError):
             status = self.status.result(_STATUS_SECONDS) or 0
             if (number := -status if status < 0 else status - 128) in CRASH_SIGNALS:

@@ -29,9 +29,9 @@ from torch_repro._store.manifest import Origin
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.pool import Workers
 
-# How often a failure is replayed before it is given up, and to measure how often it shows.
+# The most replays that are spent on reproducing a failure, and on measuring how often a flaky one shows.
 _RETRIES, _SAMPLES = 8, 16
-# A failure that shows at once is replayed once more, and then only while that is cheap.
+# A failure that shows in the first replay is replayed once more, and further only while that is cheap.
 _FEWEST_REPEATS, _REPEATS, _REPEAT_SECONDS = 1, 4, 3.0
 _RETRY_SECONDS = 60.0
 _FIX_OPERATOR = "The compiler relies on that declaration, so correct it before you suspect torch."
@@ -49,8 +49,8 @@ class SavedCall:
 
 
 @dataclass(frozen=True)
-class _Form:
-    """One snapshot of a call, ready to replay."""
+class _PreparedCall:
+    """One snapshot of a call, with the case made from it and a function that replays that case."""
 
     call: SavedCall
     snapshot: Snapshot
@@ -59,12 +59,12 @@ class _Form:
 
 
 class Checker:
-    """Used from one thread, which its workers die with."""
+    """Replays saved calls and files repros. Use it from one thread only, since its workers die with that thread."""
 
     def __init__(self, options: CaptureOptions, builder: SummaryBuilder, progress: Progress) -> None:
         self._options, self._builder, self._progress = options, builder, progress
         self._workers: dict[tuple[object, ...], Workers] = {}
-        self._clean_settings: dict[Workers, dict[str, Any]] = {}
+        self._default_settings: dict[Workers, dict[str, Any]] = {}
         self._filed: list[Failure] = []
 
     def close(self) -> None:
@@ -72,7 +72,7 @@ class Checker:
             workers.close()
 
     def workers_for(self, launch: Launch, snapshot: Snapshot) -> Workers:
-        """Starts them if need be, so that they warm up while the program compiles."""
+        """Returns the workers for a snapshot, starting them if needed so they warm up while the program compiles."""
         launch = replace(launch, isa=snapshot.hardware.isa)
         on_cpu = snapshot.hardware.device == "cpu"
         key = (launch.executable, launch.path, launch.isa, on_cpu)
@@ -81,53 +81,59 @@ class Checker:
         return self._workers[key]
 
     def check(self, call: SavedCall) -> None:
-        """A call that returned."""
+        """Checks the results of a call that returned, and files a repro if they are wrong."""
         replay_options = ReplayOptions(strict=self._options.strict_accuracy, compiles=True)
-        suspicion: tuple[_Form, Failure] | None = None
+        wrong_in_program: tuple[_PreparedCall, Failure] | None = None
         reason = ""
         for snapshot in call.snapshots:
-            form = self._form(call, snapshot)
-            seen = form.replay(
-                replace(replay_options, program_outputs=None if suspicion or reason else call.outputs)
+            prepared = self._prepare(call, snapshot)
+            seen = prepared.replay(
+                replace(replay_options, program_outputs=None if wrong_in_program or reason else call.outputs)
             )
             if seen.failure and seen.failure.traits.can_go_unnoticed:
                 self._builder.count_checked(call.id.call)
-                self._file(form, seen.failure, replay_options, [True])
+                self._file(prepared, seen.failure, replay_options, [True])
                 return
             if seen.program_failure:
-                suspicion = (form, seen.program_failure)
+                wrong_in_program = (prepared, seen.program_failure)
             elif seen.outcome != "passed":
                 reason = reason or (
                     f"its replay fails: {seen.failure.summary}" if seen.failure else seen.detail
                 )
-            elif not suspicion and not (reason and call.backward):
+            elif not wrong_in_program and not (reason and call.backward):
                 self._builder.count_checked(call.id.call)
                 return
-        if suspicion:
+        if wrong_in_program:
             self._builder.count_checked(call.id.call)
             self._retry_or_keep(
-                *suspicion, replay_options, "the program's outputs were wrong, and its replay's are right"
+                *wrong_in_program,
+                replay_options,
+                "the program's outputs were wrong, and the outputs of its replay are right",
             )
         else:
             self._skip(call, f"call {call.id.call} could not be checked: {reason}")
 
-    def explain(
-        self, call: SavedCall, failure: Failure, *, certain: Callable[[], bool] = lambda: True
+    def check_failure(
+        self, call: SavedCall, failure: Failure, *, is_confirmed: Callable[[], bool] = lambda: True
     ) -> bool:
-        """A call that raised, crashed or hung. `certain` says that it did so even if no replay does."""
+        """Replays a call that raised, crashed or hung, and returns whether it filed or reported that failure.
+
+        If no replay shows the failure, `is_confirmed` is asked whether this call really had it.
+        """
         if failure.traits.signature_tells_bugs_apart and not failure.beyond(self._filed):
             self._builder.count_checked(call.id.call)
             return True
-        replay_options, forms, first = ReplayOptions(accuracy=False), [], None
+        replay_options = ReplayOptions(accuracy=False)
+        prepared_calls, first = [], None
         for snapshot in call.snapshots:
-            forms.append(self._form(call, snapshot))
-            seen = forms[-1].replay(replay_options)
+            prepared_calls.append(self._prepare(call, snapshot))
+            seen = prepared_calls[-1].replay(replay_options)
             first = first or seen
             if seen.failure and _resembles(seen.failure, failure):
                 self._builder.count_checked(call.id.call)
-                self._file(forms[-1], seen.failure, replay_options, [True], also=failure)
+                self._file(prepared_calls[-1], seen.failure, replay_options, [True], also=failure)
                 return True
-        if not first or not certain():
+        if not first or not is_confirmed():
             return False
         if first.outcome == "invalid":
             self._builder.count_checked(call.id.call)
@@ -138,60 +144,73 @@ class Checker:
         elif first.outcome == "broken":
             self._skip(call, f"call {call.id.call} could not be checked. {first.detail}")
         else:
-            differed = first.failure.summary if first.failure else first.detail or "it passes"
+            difference = first.failure.summary if first.failure else first.detail or "it passes"
             self._builder.count_checked(call.id.call)
             self._retry_or_keep(
-                forms[0],
+                prepared_calls[0],
                 failure,
                 replay_options,
-                f"in its replay, {differed}",
+                f"in its replay, {difference}",
                 retry=first.outcome == "passed",
             )
         return True
 
-    def attribute(self, call: SavedCall, reason: str) -> None:
-        """A tracer failed on the one operation that `call` has. If eager does too, the error is the user's."""
+    def check_tracing_error(self, call: SavedCall, reason: str) -> None:
+        """Reports a tracing error, after running the one operation that the tracer failed on in eager.
+
+        `call` holds that operation. If eager fails too, the error is the user's.
+        """
         (snapshot,) = call.snapshots
         case = snapshot.case
-        # The values are made up, so an error counts only if other ones give it too.
+        # The input values are made up, so an error counts only if different values give it too.
         ones = {name: replace(tensor, data=Full(1)) for name, tensor in case.tensors.items()}
-        forms = [self._form(call, replace(snapshot, case=item)) for item in (case, case.with_inputs(ones))]
+        prepared_calls = [
+            self._prepare(call, replace(snapshot, case=item)) for item in (case, case.with_inputs(ones))
+        ]
         errors_only = ReplayOptions(accuracy=False)
-        first = forms[0].replay(errors_only)
-        if first.outcome == "invalid" and forms[1].replay(errors_only).outcome == "invalid":
+        first = prepared_calls[0].replay(errors_only)
+        if first.outcome == "invalid" and prepared_calls[1].replay(errors_only).outcome == "invalid":
             operands = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in case.tensors.values())
             reason = f"the error is the program's own, as eager raises it too, so there is no repro. {first.detail}"
-            reason += f" (its tensors are {operands})" * bool(operands)
-        elif sentences := self._misdeclared(forms[0]):
+            reason += f" (its tensors are {operands})" if operands else ""
+        elif sentences := self._misdeclared(prepared_calls[0]):
             reason = " ".join(["the error comes from a custom operator, so there is no repro.", *sentences])
         self._builder.skip(Skip(reason.rstrip("."), None, snapshot.rank, unchecked=False))
 
-    def _misdeclared(self, form: _Form) -> tuple[str, ...]:
-        workers = self.workers_for(form.call.launch, form.snapshot)
+    def _misdeclared(self, prepared: _PreparedCall) -> tuple[str, ...]:
+        workers = self.workers_for(prepared.call.launch, prepared.snapshot)
         try:
-            found = misdeclared_operators(workers, form.case, Blobs((form.call.directory,)))
+            found = misdeclared_operators(workers, prepared.case, Blobs((prepared.call.directory,)))
         except (CannotJudge, InternalError) as error:
             self._builder.say(f"The graph's custom operators could not be checked. {error}")
             return ()
         return tuple(operator.problem for operator in found)
 
     def _retry_or_keep(
-        self, form: _Form, failure: Failure, replay_options: ReplayOptions, note: str, *, retry: bool = True
+        self,
+        prepared: _PreparedCall,
+        failure: Failure,
+        replay_options: ReplayOptions,
+        note: str,
+        *,
+        retry: bool = True,
     ) -> None:
         def shows_it(seen: Observation) -> bool:
             return seen.failure is not None and _resembles(seen.failure, failure)
 
         if retry:
-            replays = retry_flaky(lambda _: form.replay(replay_options), _RETRIES, shows_it, _RETRY_SECONDS)
+            replays = retry_flaky(
+                lambda _: prepared.replay(replay_options), _RETRIES, shows_it, _RETRY_SECONDS
+            )
             if replays[-1].failure and shows_it(replays[-1]):
                 outcomes = [False, *map(shows_it, replays)]
-                self._file(form, replays[-1].failure, replay_options, outcomes, also=failure)
+                self._file(prepared, replays[-1].failure, replay_options, outcomes, also=failure)
                 return
-        self._file(form, failure, replay_options, [], notes=(f"Not reproduced: {note.rstrip('.')}.",))
+        self._file(prepared, failure, replay_options, [], notes=(f"Not reproduced: {note.rstrip('.')}.",))
 
     def _file(
         self,
-        form: _Form,
+        prepared: _PreparedCall,
         failure: Failure,
         replay_options: ReplayOptions,
         outcomes: list[bool],
@@ -200,24 +219,23 @@ class Checker:
         notes: tuple[str, ...] = (),
     ) -> None:
         new = failure.beyond(self._filed)
-        self._filed += [failure, *([also] if also and also.traits.signature_tells_bugs_apart else [])]
+        self._filed += [failure, also] if also and also.traits.signature_tells_bugs_apart else [failure]
         if not new:
             return
-        failure = new
-        snapshot, call = form.snapshot, form.call
-        notes += tuple(f"{sentence} {_FIX_OPERATOR}" for sentence in self._misdeclared(form))
+        snapshot, call = prepared.snapshot, prepared.call
+        notes += tuple(f"{sentence} {_FIX_OPERATOR}" for sentence in self._misdeclared(prepared))
         manifest = replace(
-            manifest_for(form.case, failure, replay_options, snapshot.toolchain, self._options.timeout),
+            manifest_for(prepared.case, new, replay_options, snapshot.toolchain, self._options.timeout),
             verified=bool(outcomes),
             notes=(*snapshot.notes, *notes),
             origin=Origin(call.id.graph, call.id.call, snapshot.rank),
-            attempts=attempts_for(self._sample(form, failure, replay_options, outcomes)),
+            attempts=attempts_for(self._sample(prepared, new, replay_options, outcomes)),
             hardware=snapshot.hardware,
             imports=tuple(snapshot.modules),
         )
         path = file_repro(
             self._options.out,
-            form.case,
+            prepared.case,
             manifest,
             Blobs((call.directory,)),
             import_roots=filter(None, snapshot.modules.values()),
@@ -227,25 +245,23 @@ class Checker:
             self._builder.summary.repros.append(path)
         rank = f"rank {snapshot.rank}, " if snapshot.rank is not None else ""
         where = f"{rank}graph {call.id.graph}, call {call.id.call}"
-        self._builder.say(
-            f"{failure.traits.title} in {where}: {failure.summary}\n  saved as {os.path.relpath(path)}"
-        )
+        self._builder.say(f"{new.traits.title} in {where}: {new.summary}\n  saved as {os.path.relpath(path)}")
         for note in manifest.notes:
             self._builder.say(note)
 
     def _sample(
-        self, form: _Form, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]
+        self, prepared: _PreparedCall, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]
     ) -> list[bool]:
-        """More replays, to learn whether the failure is flaky."""
+        """Replays a failure several more times to learn whether it is flaky, and returns which replays showed it."""
         outcomes, start = list(outcomes), time.monotonic()
         if not outcomes or failure.traits.is_timeout:
             return outcomes
         while True:
             most, seconds = (_REPEATS, _REPEAT_SECONDS) if all(outcomes) else (_SAMPLES, _RETRY_SECONDS)
-            is_late = len(outcomes) > _FEWEST_REPEATS and time.monotonic() - start > seconds
-            if len(outcomes) > most or is_late:
+            out_of_time = len(outcomes) > _FEWEST_REPEATS and time.monotonic() - start > seconds
+            if len(outcomes) > most or out_of_time:
                 return outcomes
-            seen = form.replay(replace(replay_options, locate=False, compiles=True, recorded=failure))
+            seen = prepared.replay(replace(replay_options, locate=False, compiles=True, recorded=failure))
             if seen.outcome == "broken":
                 return outcomes
             outcomes.append(seen.outcome != "passed")
@@ -254,19 +270,19 @@ class Checker:
         rank = call.snapshots[0].rank if call.snapshots else None
         self._builder.skip(Skip(reason.rstrip("."), call.id.graph, rank, unchecked))
 
-    def _form(self, call: SavedCall, snapshot: Snapshot) -> _Form:
+    def _prepare(self, call: SavedCall, snapshot: Snapshot) -> _PreparedCall:
         what = f"graph {call.id.graph}, call {call.id.call}" if call.id.graph else "an error from tracing"
         self._progress.trials = 0
         self._progress.enter(f"checking {what}", snapshot.case.size_in_words)
         workers = self.workers_for(call.launch, snapshot)
-        if workers not in self._clean_settings:
-            self._clean_settings[workers] = workers.call(ReadDefaultSettings())
-        clean, case = self._clean_settings[workers], snapshot.case
+        if workers not in self._default_settings:
+            self._default_settings[workers] = workers.call(ReadDefaultSettings())
+        defaults, case = self._default_settings[workers], snapshot.case
         # The program's environment variables may have changed torch's defaults.
-        shifted = {
-            name: value for name, value in snapshot.settings.items() if clean.get(name, value) != value
+        changed_defaults = {
+            name: value for name, value in snapshot.settings.items() if defaults.get(name, value) != value
         }
-        case = case.with_state(settings=shifted | case.state.settings)
+        case = case.with_state(settings=changed_defaults | case.state.settings)
         if case.stage == "dynamo":
             case = case.with_state(backward=call.backward, compiled_autograd=call.compiled_autograd)
         serialized = SerializedCase.of(case, Blobs((call.directory,)))
@@ -276,11 +292,14 @@ class Checker:
             self._progress.count_trial()
             return judge.observe(workers, Replay(serialized, replay_options), timeouts)
 
-        return _Form(call, snapshot, case, replay)
+        return _PreparedCall(call, snapshot, case, replay)
 
 
 def _resembles(replayed: Failure, seen: Failure) -> bool:
-    """A replay has other names and outer frames than the program, so less must agree than between two replays."""
+    """Whether a replay's failure matches the one that was seen in the program.
+
+    A replay has other names and outer frames than the program, so less must agree than between two replays.
+    """
     if seen.traits.is_wrong_result:
         return replayed.traits.is_wrong_result
     return (replayed.kind, replayed.signature.type) == (seen.kind, seen.signature.type)

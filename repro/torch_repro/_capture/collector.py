@@ -1,4 +1,4 @@
-"""Listens to the program's processes, and follows each of them."""
+"""Accepts connections from the program's processes, and follows each process on a thread of its own."""
 
 import contextlib
 import socket
@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.1
 
 
 class Collector:
-    """`stop` is called with the program's process ids when it should be ended."""
+    """The server that the program's hooks report to. It calls `stop` with the program's process ids to end it."""
 
     def __init__(
         self, options: CaptureOptions, progress: Progress, stop: Callable[[list[int]], None]
@@ -33,11 +33,13 @@ class Collector:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[Path]:
-        """Gives the socket's path. At the end, all that was reported is checked."""
-        made = [path for path in (self.options.out, *self.options.out.parents) if not path.exists()]
+        """Listens for the length of the block, and yields the socket's path. On exit, it finishes every check."""
+        new_directories = [
+            path for path in (self.options.out, *self.options.out.parents) if not path.exists()
+        ]
         with contextlib.ExitStack() as stack:
-            stack.callback(_remove_if_empty, made)
-            # Blobs go where the user expects the space to be used. The temporary directory may be memory.
+            stack.callback(_remove_if_empty, new_directories)
+            # Blobs go where the user expects the space to be used. The temporary directory may be in RAM.
             spool = stack.enter_context(scratch(self.options.out))
             address = stack.enter_context(scratch()) / "socket"
             listener = stack.enter_context(socket.socket(socket.AF_UNIX))
@@ -54,7 +56,7 @@ class Collector:
             self._ending.set()
             accepting.join()
             for process in self._processes:
-                process.hang_up()
+                process.stop_listening()
             for thread in self._threads:
                 thread.join()
             self.checks.finish()
@@ -63,7 +65,7 @@ class Collector:
         return [process for process in self._processes if not process.ended]
 
     def _update_progress(self) -> None:
-        """The live line shows only while the program cannot be writing: it has ended, or is waiting for a check."""
+        """Shows the progress line only while the program cannot be printing: it has ended, or waits for a check."""
         with self._lock:
             running = self._running()
             is_waiting = bool(running) and all(process.is_waiting for process in running)

@@ -1,4 +1,4 @@
-"""The collector as a process of its own, for `torch_repro.capture()`. It survives a crash of the program."""
+"""Runs the collector in a process of its own for `torch_repro.capture()`, so that it survives a program's crash."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""What a program's process tells the collector."""
+"""The events that each of the program's processes sends to the collector."""
 
 import struct
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from torch_repro._workers.launch import Launch
 
 ADDRESS_VARIABLE = "TORCH_REPRO_CAPTURE"
 
-# Each thread has a mapped file with its graph, call and phase. Writing it costs no system call, and it
-# outlives a crash.
+# Each thread has a slot: a memory-mapped file that holds its current graph, call and activity. Writing to it costs
+# no system call, and it outlives a crash.
 SLOT = struct.Struct("qqq")
 IDLE, COMPILING, RUNNING, BACKWARD = range(4)
 
 
 class CallId(NamedTuple):
-    """Both count from 1. Compiling a graph is part of its first call."""
+    """Identifies one call of one graph. Both count from 1, and compiling a graph is part of its first call."""
 
     graph: int
     call: int
@@ -28,7 +28,10 @@ class CallId(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One form of a call. `modules` has the user's modules, each with its root if it is not installed."""
+    """A call as it was saved at one stage (its Dynamo graph or its ATen graph), with the process's environment.
+
+    `modules` maps each of the user's modules to its import root, or to None if it is installed.
+    """
 
     case: Case
     modules: dict[str, str | None]
@@ -41,7 +44,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Hello:
-    """Answered with the options and the directory for blobs."""
+    """A process has connected. The collector answers with the options and the directory for blobs."""
 
     pid: int
     launch: Launch
@@ -59,14 +62,14 @@ class Compiling:
 
 @dataclass(frozen=True)
 class Withdrawn:
-    """The backend made Dynamo trace again, so this was no graph."""
+    """The backend made Dynamo trace again, so the graph that was announced does not count."""
 
     call: CallId
 
 
 @dataclass(frozen=True)
 class Saved:
-    """A call's first snapshot is the preferred one."""
+    """A snapshot of a call has been written. A call's first snapshot is the preferred one."""
 
     call: CallId
     snapshot: Snapshot
@@ -88,7 +91,7 @@ class Differentiating:
 
 @dataclass(frozen=True)
 class Finished:
-    """Answered once the call is checked, which bounds the disk that is in use."""
+    """A call is ready to check. The collector answers only once it has been checked, which bounds the disk in use."""
 
     call: CallId
 
@@ -101,7 +104,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class TracingFailed:
-    """`call` has the one operation that the tracer failed on, if it is known, to be tried in eager."""
+    """Dynamo or torch.export raised. `call` holds the operation that it failed on, if known, to be tried in eager."""
 
     reason: str
     call: Snapshot | None
@@ -109,7 +112,7 @@ class TracingFailed:
 
 @dataclass(frozen=True)
 class Skipped:
-    """`unchecked` says that a whole graph, or a failure, went by unchecked."""
+    """Something was not checked. `unchecked` is true if it was a whole graph or a failure, so the capture can't pass."""
 
     graph: int | None
     reason: str

@@ -1,4 +1,4 @@
-"""What the program's processes recorded, put together."""
+"""Combines what the program's processes recorded for `explain`: graphs, graph breaks and recompiles."""
 
 import contextlib
 import json
@@ -8,13 +8,16 @@ from typing import Any
 
 from torch_repro._words import count
 
-# The name starts like capture's own, which a replay worker does not inherit.
+# This has the prefix of capture's variable, so that replay workers do not inherit it.
 DIRECTORY_VARIABLE = "TORCH_REPRO_CAPTURE_EXPLAIN"
 
 
 @dataclass
 class Graph:
-    """`id` is torch's, as its logs show it. `ops` has each operation's `op`, `source` and `module`."""
+    """A graph that Dynamo compiled.
+
+    `id` is the compile id in torch's logs. `ops` has each operation's `op`, `source` and `module`.
+    """
 
     id: str
     function: str
@@ -36,7 +39,7 @@ class GraphBreak:
 
 @dataclass(frozen=True)
 class Recompile:
-    """`source` is where the function starts, or goes on after a graph break."""
+    """A repeated compilation of a function. `source` is where the function starts, or resumes after a graph break."""
 
     id: str
     source: str
@@ -47,7 +50,7 @@ class Recompile:
 
 @dataclass
 class Explanation:
-    """`frames` counts the attempts to compile, also those that gave no graph."""
+    """All that Dynamo did in a program. `frames` counts the attempts to compile, including those that gave no graph."""
 
     graphs: list[Graph] = field(default_factory=list)
     graph_breaks: list[GraphBreak] = field(default_factory=list)
@@ -56,7 +59,7 @@ class Explanation:
     compile_seconds: float = 0.0
 
     def passed_limits(self, max_graph_breaks: int | None, max_recompiles: int | None) -> list[str]:
-        """A sentence for each limit that is exceeded."""
+        """Returns a sentence for each limit that the program exceeds."""
         limits = (
             ("graph break", len(self.graph_breaks), "--max-graph-breaks", max_graph_breaks),
             ("recompile", len(self.recompiles), "--max-recompiles", max_recompiles),
@@ -69,7 +72,10 @@ class Explanation:
 
 
 def read_explanation(directory: Path) -> Explanation:
-    """A break counts once for its line, though Dynamo meets it again in each caller, recompile and rank."""
+    """Reads and merges the records of every process.
+
+    A graph break counts once for its line, though Dynamo meets it again in each caller, recompile and rank.
+    """
     found = Explanation()
     breaks: dict[tuple[str, str], GraphBreak] = {}
     recompiles: dict[tuple[str, str], Recompile] = {}

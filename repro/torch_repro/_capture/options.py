@@ -10,8 +10,10 @@ STAGES = ("auto", "dynamo", "aot", "aoti")
 
 @dataclass(frozen=True)
 class CaptureOptions:
-    """`shapes` is how many input shapes of each graph are checked. `calls` are checked besides, and so are those that
-    `failed_before`.
+    """The options of one capture.
+
+    `shapes` is how many input shapes of each graph are checked. The calls whose numbers are in `calls` or
+    `failed_before` are checked as well.
     """
 
     out: Path = Path("repros")

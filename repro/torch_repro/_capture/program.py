@@ -16,14 +16,17 @@ _GRACE_SECONDS = 5.0
 
 class Program:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        dying = functools.partial(die_with_parent, os.getpid(), signal.SIGTERM)
+        before_exec = functools.partial(die_with_parent, os.getpid(), signal.SIGTERM)
         try:
-            self._child = subprocess.Popen(command, env=environment, preexec_fn=dying)
+            self._child = subprocess.Popen(command, env=environment, preexec_fn=before_exec)
         except OSError as error:
             raise ReproError(f"{command[0]} cannot be run: {error.strerror}.") from None
 
     def wait(self) -> int:
-        """Its status, negative for a signal. A signal to us ends it, and leaves us to finish."""
+        """Waits for the program, and returns its exit status, which is negative for a signal.
+
+        SIGINT and SIGTERM are forwarded to the program, so that it ends and we can still finish the checks.
+        """
         if threading.current_thread() is not threading.main_thread():
             return self._child.wait()
 

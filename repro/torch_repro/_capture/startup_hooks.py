@@ -25,7 +25,11 @@ if _spec and _spec.origin != __file__:
 
 
 class StartupHook(NamedTuple):
-    """The name of a module in `_torch/hooks` that has an `activate()`, and the variables that tell it what to do."""
+    """A hook to start in the program.
+
+    `module` names a module in `_torch/hooks` that has an `activate()`. `variables` are the environment variables that
+    tell it what to do.
+    """
 
     module: str
     variables: Mapping[str, str]
@@ -34,12 +38,12 @@ class StartupHook(NamedTuple):
 def variables_for(
     directory: Path, hooks: Sequence[StartupHook], environment: Mapping[str, str]
 ) -> dict[str, str]:
-    """The variables to add to `environment`, so that Python activates these hooks, in this order."""
+    """Writes a sitecustomize.py, and returns the variables that make Python activate these hooks, in this order."""
     site = directory / "site"
     site.mkdir()
     modules = [f"torch_repro._torch.hooks.{hook.module}" for hook in hooks]
     (site / "sitecustomize.py").write_text(_SITECUSTOMIZE.format(modules=modules))
-    # The program's Python need not have this package, and must not get the rest of ours.
+    # The program's Python may lack this package, and must not see the other packages of our environment.
     (site / "torch_repro").symlink_to(PACKAGE)
     variables = {name: value for hook in hooks for name, value in hook.variables.items()}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), environment.get("PYTHONPATH")]))
@@ -53,5 +57,5 @@ def with_startup_hooks(
 
 
 def capture_hook(address: Path) -> StartupHook:
-    """The hook that reports the program's compiled calls to the collector that listens at `address`."""
+    """Returns the hook that reports the program's compiled calls to the collector that listens at `address`."""
     return StartupHook("session", {ADDRESS_VARIABLE: str(address)})

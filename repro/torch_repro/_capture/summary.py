@@ -39,7 +39,7 @@ class CaptureSummary:
 
 
 class SummaryBuilder:
-    """Fills an account from several threads, and says each entry as it is made."""
+    """Fills a `CaptureSummary` from several threads, and tells the user each new reason for a skip as it comes."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self.summary, self.say = CaptureSummary(), say

@@ -1,4 +1,4 @@
-"""The variables that steer torch's own repro tool steer a capture too."""
+"""Lets the environment variables of torch's own repro tool configure a capture too."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,7 +15,10 @@ _ALL = (_AFTER, _LEVEL, _AOTI, _AOTI_LEVEL, _FORWARD_ONLY, _IGNORE_NON_FP)
 def take_over(
     options: CaptureOptions, environment: Mapping[str, str], say: Callable[[str], None]
 ) -> tuple[CaptureOptions, dict[str, str]]:
-    """A flag wins over a variable. The environment comes back without them, so that torch's tool stays off."""
+    """Applies torch's repro variables to the options, and returns those with an environment that lacks the variables.
+
+    A flag wins over a variable. Removing the variables keeps torch's tool off.
+    """
 
     def choice(name: str, *allowed: str) -> str:
         if (value := environment.get(name, "").strip()) and value not in allowed:
@@ -37,5 +40,7 @@ def take_over(
         say(f"{_FORWARD_ONLY} leaves gradients unchecked.")
     if environment.get(_IGNORE_NON_FP) == "1":
         options = replace(options, strict_accuracy=False)
-        say(f"{_IGNORE_NON_FP} is not needed: an integer that a rounding flipped never counts as wrong.")
+        say(
+            f"{_IGNORE_NON_FP} is not needed: an integer output that differs only through rounding never counts as wrong."
+        )
     return options, {name: value for name, value in environment.items() if name not in _ALL}

@@ -36,7 +36,7 @@ class WatchedProcess:
         self._returned: set[CallId] = set()
         self._slots: dict[Path, tuple[tuple[int, ...], float]] = {}
         self._rank: int | None = None
-        self._abandoned = False
+        self._outlived_capture = False
 
     def listen(self) -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -44,17 +44,17 @@ class WatchedProcess:
                 self._handle(self._channel.receive())
         self.ended = True
         self._channel.close()
-        for slot in [] if self._abandoned or self._checks.stopped else list(self._slots):
-            graph, number, activity = _read(slot)
-            if activity != events.IDLE:
-                self._died(CallId(graph, number), activity)
+        if not self._outlived_capture and not self._checks.stopped:
+            for graph, number, activity in map(_read_slot, list(self._slots)):
+                if activity != events.IDLE:
+                    self._on_crash(CallId(graph, number), activity)
         for call in [call for call in self._calls.values() if call.id in self._returned]:
             self._check(call)
 
-    def hang_up(self) -> None:
-        """What the process has already sent is still read."""
+    def stop_listening(self) -> None:
+        """Stops listening to the process. What it has already sent is still read."""
         with contextlib.suppress(OSError, TypeError):
-            self._abandoned = _is_running(self.pid)
+            self._outlived_capture = _is_running(self.pid)
             self._channel.socket.shutdown(socket.SHUT_RD)
 
     def _handle(self, event: Any) -> None:
@@ -73,7 +73,7 @@ class WatchedProcess:
                 if withdrawn := self._calls.pop(call, None):
                     shutil.rmtree(withdrawn.directory, ignore_errors=True)
             case events.Saved():
-                self._saved(event)
+                self._on_saved(event)
             case events.Returned(call, outputs) if call in self._calls:
                 self._calls[call].outputs = outputs
                 self._returned.add(call)
@@ -87,12 +87,14 @@ class WatchedProcess:
                 self._channel.send(None)
             case events.Failed(call, failure) if call in self._calls:
                 saved = self._calls.pop(call)
-                checks.later(saved, functools.partial(checks.checker.explain, saved, failure))
+                checks.submit(saved, functools.partial(checks.checker.check_failure, saved, failure))
             case events.TracingFailed(reason, None):
                 self._builder.skip(Skip(reason, None, self._rank, unchecked=False))
             case events.TracingFailed(reason, events.Snapshot() as snapshot):
                 traced = SavedCall(CallId(0, 1), self._spool, self._launch, [snapshot])
-                checks.later(traced, lambda: checks.checker.attribute(traced, reason), last_use=False)
+                checks.submit(
+                    traced, lambda: checks.checker.check_tracing_error(traced, reason), last_use=False
+                )
             case events.Skipped(graph, reason, unchecked):
                 self._builder.skip(Skip(reason, graph, self._rank, unchecked))
 
@@ -100,7 +102,7 @@ class WatchedProcess:
         self.is_waiting = is_waiting
         self._on_waiting()
 
-    def _saved(self, event: events.Saved) -> None:
+    def _on_saved(self, event: events.Saved) -> None:
         checks, self._rank = self._checks, event.snapshot.rank
         if event.replacing or event.call not in self._calls:
             self._calls[event.call] = SavedCall(event.call, event.directory, self._launch)
@@ -108,78 +110,82 @@ class WatchedProcess:
         if len(call.snapshots) < 2:
             call.snapshots.append(event.snapshot)
         if checks.options.accuracy:
-            checks.later(
+            checks.submit(
                 call, lambda: checks.checker.workers_for(self._launch, event.snapshot), last_use=False
             )
 
     def _check(self, call: SavedCall) -> "Future[None]":
         if self._checks.options.accuracy:
-            return self._checks.later(call, functools.partial(self._checks.checker.check, call))
-        return self._checks.later(call, lambda: self._builder.count_checked(call.id.call))
+            return self._checks.submit(call, functools.partial(self._checks.checker.check, call))
+        return self._checks.submit(call, lambda: self._builder.count_checked(call.id.call))
 
     def _suspects(self, call: CallId, activity: int) -> list[SavedCall]:
         if activity == events.BACKWARD:
             return [saved for saved in reversed(list(self._calls.values())) if saved.backward]
         return [self._calls[call]] if call in self._calls else []
 
-    def _died(self, call: CallId, activity: int) -> None:
+    def _on_crash(self, call: CallId, activity: int) -> None:
         name = self._checks.crash_signal()
         phase = COMPILE if activity == events.COMPILING else RUN
         failure = Failure("crash", Signature(phase, signal=name or ""), f"The process died of {name}")
         suspects = [self._calls.pop(saved.id) for saved in self._suspects(call, activity)]
-        self._explain(call, activity, suspects, failure, lambda: bool(name))
+        self._check_suspects(call, activity, suspects, failure, lambda: bool(name))
 
     def look_for_hang(self, timeout: float) -> None:
-        for slot, (seen, since) in [] if self.ended else list(self._slots.items()):
-            now = _read(slot)
+        if self.ended:
+            return
+        for slot, (seen, since) in list(self._slots.items()):
+            now = _read_slot(slot)
             if now != seen:
                 self._slots[slot] = (now, time.monotonic())
             elif now[2] != events.IDLE and time.monotonic() - since > timeout:
                 self._slots[slot] = (now, float("inf"))
-                self._hung(slot, now)
+                self._on_hang(slot, now)
 
-    def _hung(self, slot: Path, stuck: tuple[int, ...]) -> None:
-        """A first compilation may only be slow, so the program runs on while the call is replayed."""
+    def _on_hang(self, slot: Path, stuck: tuple[int, ...]) -> None:
+        """Replays a call that has passed the timeout. The program runs on meanwhile, since a compile may be slow."""
         call, activity = CallId(*stuck[:2]), stuck[2]
         phase = COMPILE if activity == events.COMPILING else RUN
         failure = Failure("hang", Signature(phase), f"The process hung in the {phase} phase")
 
         def still_stuck() -> bool:
             time.sleep(self._checks.options.timeout or 0)
-            return not self.ended and _read(slot) == stuck
+            return not self.ended and _read_slot(slot) == stuck
 
-        suspects = self._suspects(call, activity)
-        self._explain(call, activity, suspects, failure, still_stuck)
+        self._check_suspects(call, activity, self._suspects(call, activity), failure, still_stuck)
 
-    def _explain(
+    def _check_suspects(
         self,
         call: CallId,
         activity: int,
         suspects: list[SavedCall],
         failure: Failure,
-        certain: Callable[[], bool],
+        is_confirmed: Callable[[], bool],
     ) -> None:
-        checker, verb = self._checks.checker, "hung" if failure.traits.is_timeout else "ended"
-
-        def explain() -> None:
-            last = len(suspects) - 1
+        def check() -> None:
+            # Only the last suspect is blamed for a failure that no replay shows.
             found = any(
-                checker.explain(saved, failure, certain=certain if n == last else bool)
-                for n, saved in enumerate(suspects)
+                self._checks.checker.check_failure(
+                    saved, failure, is_confirmed=is_confirmed if saved is suspects[-1] else lambda: False
+                )
+                for saved in suspects
             )
-            if not found and (not failure.traits.is_timeout or certain()):
-                where = "the backward pass after " * (activity == events.BACKWARD) + f"call {call.call}"
+            if not found and (not failure.traits.is_timeout or is_confirmed()):
+                verb = "hung" if failure.traits.is_timeout else "ended"
+                where = "the backward pass after call" if activity == events.BACKWARD else "call"
                 rerun = f"--calls {max(call.call - 10, 1)}:{call.call}"
                 advice = "" if suspects else f", whose inputs were not saved; a rerun with {rerun} saves them"
-                self._builder.skip(Skip(f"the process {verb} in {where}{advice}", call.graph, self._rank))
+                self._builder.skip(
+                    Skip(f"the process {verb} in {where} {call.call}{advice}", call.graph, self._rank)
+                )
                 found = True
             if found and failure.traits.is_timeout:
                 self._checks.stop()
 
-        self._checks.later(SavedCall(call, Path(), self._launch), explain, last_use=False)
+        self._checks.submit(SavedCall(call, Path(), self._launch), check, last_use=False)
 
 
-def _read(slot: Path) -> tuple[int, ...]:
+def _read_slot(slot: Path) -> tuple[int, ...]:
     try:
         return events.SLOT.unpack(slot.read_bytes())
     except OSError:

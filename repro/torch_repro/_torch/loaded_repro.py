@@ -1,4 +1,4 @@
-"""What `torch_repro.load` gives."""
+"""The object that `torch_repro.load` returns."""
 
 import sys
 from pathlib import Path
@@ -17,28 +17,29 @@ if TYPE_CHECKING:
 
 
 class LoadedRepro:
-    """A repro that has been read and checked. `graph`, `inputs` and `run` run its code."""
+    """A repro that has been read and validated. Calling `graph`, `inputs` or `run` executes the repro's code."""
 
     def __init__(self, repro: Repro | Path, device: str | None = None) -> None:
         self._repro = Repro.open(repro) if isinstance(repro, Path) else repro
-        self._case = stored.case_of(self._repro)
-        self._case, self._device = on_device(self._case, device) if device else self._case, device
+        case = stored.case_of(self._repro)
+        self._case = on_device(case, device) if device else case
+        self._device = device
         self.path: Path = self._repro.path
         self.kind: str = self._repro.manifest.kind
         self.stage: str = self._repro.manifest.stage
 
     def graph(self) -> "torch.fx.GraphModule":
-        """The graph, not compiled."""
+        """Returns the repro's graph, uncompiled."""
         loaded = self._loaded()
         return loaded.module(loaded.inputs())
 
     def inputs(self) -> list[Any]:
-        """Fresh arguments for the graph."""
+        """Returns fresh arguments for the graph."""
         values = self._loaded().inputs()
         return [values[name] for name in self._case.graph.params]
 
     def run(self) -> str:
-        """The verdict of a replay in a fresh process, as `torch-repro run` gives it."""
+        """Replays the repro in a fresh process, and returns the verdict that `torch-repro run` would give."""
         return run(self._repro, device=self._device).value
 
     def _loaded(self) -> "Loaded":
@@ -52,4 +53,4 @@ class LoadedRepro:
         try:
             return Loaded(self._case, self._repro.blobs)
         except ImportError as error:
-            raise ReproError(f"{self.path} imports what cannot be loaded: {error}.") from error
+            raise ReproError(f"An import in {self.path} failed: {error}.") from error

@@ -1,5 +1,7 @@
-"""An FX graph to plain data. The copy is taken at once, since backends change the graph."""
+"""Converts an FX graph to plain data. The copy is taken at once, since backends change the graph."""
 
+import contextlib
+import functools
 import os
 import re
 import sys
@@ -11,22 +13,22 @@ import torch
 from torch_repro._case.edit import SUBGRAPH_PREFIX, Namer
 from torch_repro._case.graph import Build, Function, Node, Ref, Var
 from torch_repro._torch.case.object_names import ObjectNames
-from torch_repro._torch.case.user_code import UnsavableError
+from torch_repro._torch.case.user_code import UnsavableError, saving
 from torch_repro._torch.compat import errors, ops, subgraphs
 
 _FRAME = re.compile(r'File "(.+?)", line (\d+)(?:, in (\S+))?')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_NOISE = re.compile(r"^[lg]_+(self_)?|(?<![a-z])(modules|parameters|buffers)_+|_+$", re.IGNORECASE)
+_DYNAMO_AFFIXES = re.compile(r"^[lg]_+(self_)?|(?<![a-z])(modules|parameters|buffers)_+|_+$", re.IGNORECASE)
 
 
 def source_line(file: str, line: object) -> str:
-    """`file:line`, with the file as it is imported: a repro holds no path of this machine."""
+    """Returns `file:line`, with the file relative to its import root, so that a repro holds no local path."""
     roots = [root for entry in sys.path if file.startswith(root := os.path.abspath(entry) + os.sep)]
     return f"{file.removeprefix(max(roots, key=len)) if roots else os.path.basename(file)}:{line}"
 
 
 class Converter:
-    """`attributes` collects the tensors that the graphs hold, and `subgraphs` the graphs."""
+    """Converts FX graphs to functions. It collects their tensors in `attributes`, and nested graphs in `subgraphs`."""
 
     def __init__(self, references: ObjectNames, taken: list[str]) -> None:
         self.references = references
@@ -36,10 +38,10 @@ class Converter:
         self._held: dict[int, Var] = {}
 
     def function(self, module: Any, name: str, params: dict[torch.fx.Node, str] | None = None) -> Function:
-        """`params` gives placeholders the names that they must have."""
+        """Converts one graph module. `params` gives the placeholders whose names are already fixed."""
         values: dict[torch.fx.Node, Any] = {}
         for node in module.graph.find_nodes(op="placeholder"):
-            values[node] = Var((params or {}).get(node) or self.namer(_NOISE.sub("", node.name)))
+            values[node] = Var((params or {}).get(node) or self.namer(_DYNAMO_AFFIXES.sub("", node.name)))
         names = tuple(variable.name for variable in values.values())
         nodes: list[Node] = []
         result = self._body(module, module.graph, values, nodes, None)
@@ -56,23 +58,24 @@ class Converter:
         for node in graph.nodes:
             if node.op == "placeholder":
                 continue
-            args, kwargs = self._argument((node.args, node.kwargs), values)
+            with saving(f"an argument of the operation `{node.name}`"):
+                args, kwargs = self._argument((node.args, node.kwargs), values)
             if node.op == "output":
                 return args[0]
             if node.op == "get_attr":
-                values[node] = self._argument(_fetch(root, node.target), values, node.target)
+                values[node] = self._argument(_get_attribute(root, node.target), values, node.target)
             elif node.op == "call_module":
-                values[node] = self._inline(_fetch(root, node.target), args, kwargs, nodes, node)
+                values[node] = self._inline(_get_attribute(root, node.target), args, kwargs, nodes, node)
             else:
                 target = f".{node.target}" if node.op == "call_method" else self.references.path(node.target)
                 name = self.namer(re.sub(r"(_\d+)+$", "", node.name))
                 call = Node(name, target, args, kwargs, *origin_of(caller or node))
-                nodes.append(self._completed(self._with_notes_of_body(call, root, node)))
+                nodes.append(self._self_contained(self._with_moved_arguments(call, root, node)))
                 values[node] = Var(name)
         return None
 
     def _inline(self, module: Any, args: Any, kwargs: Any, nodes: list[Node], caller: torch.fx.Node) -> Any:
-        """A submodule's operations take the place of the call, and its parameters become attributes."""
+        """Replaces the call of a submodule by its operations, and makes its parameters attributes."""
         traced = isinstance(module, torch.fx.GraphModule)
         graph = module.graph if traced else _Inliner().trace(module)
         values = {}
@@ -81,15 +84,14 @@ class Converter:
             values[node] = args[position] if position < len(args) else kwargs.get(node.target, default)
         return self._body(module, graph, values, nodes, None if traced else caller)
 
-    def _argument(self, value: Any, values: dict[torch.fx.Node, Any], wish: str = "constant") -> Any:
+    def _argument(self, value: Any, values: dict[torch.fx.Node, Any], name_hint: str = "constant") -> Any:
         if isinstance(value, torch.fx.Node):
             return values[value]
         if isinstance(value, torch.Tensor | torch.fx.GraphModule):
-            return self._hold(value, wish)
+            return self._attribute(value, name_hint)
         if isinstance(value, tuple | list) and not hasattr(value, "_fields"):
-            return (tuple if isinstance(value, tuple) else list)(
-                self._argument(item, values) for item in value
-            )
+            items = [self._argument(item, values) for item in value]
+            return tuple(items) if isinstance(value, tuple) else items
         if isinstance(value, dict):
             return {
                 self.references.argument(key): self._argument(item, values) for key, item in value.items()
@@ -100,10 +102,12 @@ class Converter:
             return value.node.pytype(value.node.expr)
         return self.references.argument(value)
 
-    def _hold(self, value: Any, wish: str) -> Var:
+    def _attribute(self, value: Any, name_hint: str) -> Var:
         if id(value) not in self._held:
             is_tensor = isinstance(value, torch.Tensor)
-            name = self.namer(_NOISE.sub("", wish) if is_tensor else SUBGRAPH_PREFIX + wish[-40:])
+            name = self.namer(
+                _DYNAMO_AFFIXES.sub("", name_hint) if is_tensor else SUBGRAPH_PREFIX + name_hint[-40:]
+            )
             self._held[id(value)] = Var(name)
             if is_tensor:
                 self.attributes[name] = value
@@ -111,17 +115,19 @@ class Converter:
                 self.subgraphs[name] = self.function(value, name)
         return self._held[id(value)]
 
-    def _with_notes_of_body(self, call: Node, root: Any, node: torch.fx.Node) -> Node:
-        """Dynamo takes some arguments, such as a selective checkpoint's policy, and notes them on the body."""
+    def _with_moved_arguments(self, call: Node, root: Any, node: torch.fx.Node) -> Node:
+        """Restores the arguments that Dynamo moves from a call to its subgraph, such as a checkpoint's policy."""
         held = (item for item in node.all_input_nodes if item.op == "get_attr")
         bodies = [
-            body for item in held if isinstance(body := _fetch(root, item.target), torch.fx.GraphModule)
+            body
+            for item in held
+            if isinstance(body := _get_attribute(root, item.target), torch.fx.GraphModule)
         ]
         noted = subgraphs.noted_arguments(call.op, node.args, bodies[0]) if bodies else {}
         return replace(call, kwargs=call.kwargs | self.references.argument(noted))
 
-    def _completed(self, node: Node) -> Node:
-        """Spells out what a node only points at, in a table of this process."""
+    def _self_contained(self, node: Node) -> Node:
+        """Replaces a node's keys into this process's tables (process groups, Triton kernels) by what they refer to."""
         if "c10d" in node.target:
             for argument in (*node.args, *node.kwargs.values()):
                 if isinstance(argument, str):
@@ -130,19 +136,22 @@ class Converter:
             return node
         kernel = self._triton_kernel(ops.triton_kernel(node.kwargs["kernel_idx"]))
         constants = self.references.argument(ops.triton_constants(node.kwargs["constant_args_idx"]))
-        spelled = {
+        resolved = {
             "kernel_idx": Build("v1.triton_kernel", (kernel,)),
             "constant_args_idx": Build("v1.triton_constants", (constants,)),
         }
-        return replace(node, kwargs=node.kwargs | spelled)
+        return replace(node, kwargs=node.kwargs | resolved)
 
     def _triton_kernel(self, kernel: Any) -> Any:
         function = kernel
         while hasattr(function, "fn"):
             function = function.fn
-        # Triton's decorators give objects of its own, which go by the name of the function inside.
+        # Triton's decorators return wrapper objects, which are bound to the name of the function inside.
         if not hasattr(sys.modules.get(function.__module__), function.__name__):
-            raise UnsavableError(f"the Triton kernel {function.__qualname__} is not at the top of its module")
+            raise UnsavableError(
+                f"the Triton kernel {function.__qualname__} is not defined at the top level of its module",
+                "Move its definition there",
+            )
         return Ref(self.references.code.member(function.__module__, function.__name__))
 
 
@@ -151,20 +160,34 @@ class _Inliner(torch.fx.Tracer):
         return False
 
 
-def _fetch(root: Any, target: Any) -> Any:
-    for part in str(target).split("."):
-        root = getattr(root, part)
-    return root
+def _get_attribute(root: Any, target: Any) -> Any:
+    return functools.reduce(getattr, str(target).split("."), root)
+
+
+def compiled_function_of(module: Any) -> str:
+    """Names the function that a graph was traced from, for a message: "`forward` (model.py:12)".
+
+    The line is that of its first operation. This never raises, since hooks call it while they handle an error.
+    """
+    with contextlib.suppress(Exception):
+        calls = (node for node in module.graph.nodes if node.op.startswith("call_"))
+        file, line, function = next(frame for node in calls for frame in _frames_of(node))
+        return f"`{errors.without_resuming(function)}` ({source_line(file, line)})"
+    return "an unknown function"
+
+
+def _frames_of(node: torch.fx.Node) -> list[tuple[str, str, str]]:
+    # Outermost first. torch's own frames count only if there are no others.
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
 
 
 def origin_of(node: torch.fx.Node) -> tuple[str, str, str]:
-    """The innermost line outside torch, the innermost module, and the function that holds the line."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    outside = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
+    """Returns a node's innermost source line outside torch, its innermost module, and the function with that line."""
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     path = next((str(entry[0]) for entry in reversed(stack.values())), "")
     module = ".".join(part for part in re.findall(r"\w+", path) if part not in ("L", "G", "self", "_modules"))
-    if not outside:
+    if not (frames := _frames_of(node)):
         return "", module, ""
-    file, line, function = outside[-1]
+    file, line, function = frames[-1]
     return source_line(file, line), module, errors.without_resuming(function)

@@ -1,4 +1,4 @@
-"""A case to real tensors and an FX graph."""
+"""Builds real tensors and an FX graph from a case."""
 
 import builtins
 import functools
@@ -43,7 +43,7 @@ Transform = Callable[[str, torch.Tensor], torch.Tensor]
 
 @functools.cache
 def _namespace(imports: tuple[str, ...], prelude: tuple[str, ...]) -> dict[str, Any]:
-    """Run once for each process, as an operator can be registered only once."""
+    """Runs a case's imports and prelude, and returns their globals. Cached, since an operator registers only once."""
     lines = ["import math, operator, torch, torch_repro.v1 as v1", *(f"import {name}" for name in imports)]
     futures = [text for text in prelude if text.startswith("from __future__")]
     text = "\n".join([*futures, *lines, *(text for text in prelude if text not in futures)]) + "\n"
@@ -57,7 +57,10 @@ def _namespace(imports: tuple[str, ...], prelude: tuple[str, ...]) -> dict[str, 
 
 
 class Loaded:
-    """Runs the case's imports and prelude, unless it is given the `namespace` to find names in."""
+    """A case that is ready to give its inputs and its graph.
+
+    Creating one runs the case's imports and prelude, unless it is given a `namespace` to find names in.
+    """
 
     def __init__(self, case: Case, blobs: Blobs, namespace: dict[str, Any] | None = None) -> None:
         self.case, self.blobs = case, blobs
@@ -97,26 +100,30 @@ class Loaded:
         return self.value(parse_argument(value["python"])) if is_code else value
 
     def inputs(self, *, hinted: bool = False, transform: Transform | None = None) -> dict[str, Any]:
-        """Fresh values. `hinted` gives the sizes that the graph is compiled for, and no data where they differ.
+        """Builds fresh values for the case's inputs.
 
-        `transform` may change the flat contents of each storage, given its name, before views are taken.
+        With `hinted`, symbols take the sizes that the graph is compiled for, and if those differ from the call's, the
+        saved data is replaced by zeros. `transform` may change the flat contents of each storage, given its name,
+        before views are taken.
         """
         return _Inputs(self, hinted, transform).values
 
     def module(
         self, values: dict[str, Any], function: Function | None = None, *, eager: bool = False
     ) -> torch.fx.GraphModule:
-        """Built node by node: nothing is traced. With `eager` it is to be called, and not compiled."""
+        """Builds the graph module node by node, without tracing. Pass `eager` if it will be called uncompiled."""
         function = function or self.case.graph
         root, graph = torch.nn.Module(), torch.fx.Graph()
         nodes = {name: graph.placeholder(name) for name in function.params}
         for name in function.free:
             subgraph = self.case.subgraphs.get(name)
             held: Any = self.module(values, subgraph, eager=eager) if subgraph else values[name]
-            is_buffer = isinstance(held, torch.Tensor) and not isinstance(held, torch.nn.Parameter)
-            # A name of torch.nn.Module's own cannot be an attribute.
+            # The attribute must not hide one that a GraphModule already has.
             attribute = f"{name}_" if hasattr(root, name) or name in ("code", "meta") else name
-            (torch.nn.Module.register_buffer if is_buffer else setattr)(root, attribute, held)
+            if isinstance(held, torch.Tensor) and not isinstance(held, torch.nn.Parameter):
+                root.register_buffer(attribute, held)
+            else:
+                setattr(root, attribute, held)
             nodes[name] = graph.create_node("get_attr", attribute)
         for node in function.nodes:
             args, kwargs = self.value((node.args, node.kwargs), nodes)
@@ -135,14 +142,14 @@ class Loaded:
         return torch.fx.GraphModule(root, graph)
 
 
-# FX changes names that it dislikes, so a node carries the case's name for it.
+# FX renames some nodes, such as those named like a builtin, so each node's meta keeps its name in the case.
 NODE_NAME = "torch_repro_name"
 
 
 class _Inputs:
     def __init__(self, loaded: Loaded, hinted: bool, transform: Transform | None) -> None:
         self._loaded, self._transform = loaded, transform or (lambda name, flat: flat)
-        self._blank = hinted and any(symbol.hint is not None for symbol in loaded.case.symbols.values())
+        self._zero_filled = hinted and any(symbol.hint is not None for symbol in loaded.case.symbols.values())
         self._flats: dict[tuple[str, str], torch.Tensor] = {}
         self._sizes: dict[str, int] = {}
         self.values: dict[str, Any] = {}
@@ -186,18 +193,18 @@ class _Inputs:
             return torch.nn.Parameter(tensor, declared.requires_grad)
         if declared.requires_grad and not declared.leaf:
             with torch.enable_grad():
-                return _as_result(tensor)
+                return _as_non_leaf(tensor)
         return tensor.requires_grad_(True) if declared.requires_grad else tensor
 
     def _flat(self, name: str, declared: Tensor, shape: list[int], stride: Any, offset: int) -> torch.Tensor:
         dtype = getattr(torch, declared.dtype)
-        reach = extent(shape, stride, offset)
+        length = extent(shape, stride, offset)
         if not isinstance(declared.data, Stored):
-            flat = torch.zeros(reach, dtype=dtype)
+            flat = torch.zeros(length, dtype=dtype)
             # An expanded dimension has one element to write.
             written = [size if step else min(size, 1) for size, step in zip(shape, stride, strict=True)]
             source = self._generate(declared, shape, dtype)[tuple(map(slice, written))]
-            flat.as_strided(written, stride, offset if reach else 0).copy_(source)
+            flat.as_strided(written, stride, offset if length else 0).copy_(source)
             return self._transform(name, flat.to(declared.device))
         key = (declared.data.storage, declared.dtype)
         if key not in self._flats:
@@ -211,7 +218,7 @@ class _Inputs:
     def _read(self, name: str, device: str) -> torch.UntypedStorage:
         declared = self._loaded.case.inputs[name]
         assert isinstance(declared, Storage)
-        if self._blank:
+        if self._zero_filled:
             return torch.zeros(declared.nbytes, dtype=torch.uint8, device=device).untyped_storage()
         blobs = self._loaded.blobs
         if (found := sum(map(blobs.size, declared.pieces))) != declared.nbytes:
@@ -225,17 +232,14 @@ class _Inputs:
         return raw.to(device).untyped_storage()
 
     def _generate(self, declared: Tensor, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
+        generator = torch.Generator()
         match declared.data:
             case Randn(seed):
-                drawn = dtype if dtype.is_complex else torch.float32
-                return torch.randn(shape, dtype=drawn, generator=torch.Generator().manual_seed(seed)).to(
-                    dtype
-                )
+                random_dtype = dtype if dtype.is_complex else torch.float32
+                return torch.randn(shape, dtype=random_dtype, generator=generator.manual_seed(seed)).to(dtype)
             case Randint(low, high, seed):
-                return torch.randint(low, high, shape, generator=torch.Generator().manual_seed(seed)).to(
-                    dtype
-                )
-            case Literal(values) if not self._blank:
+                return torch.randint(low, high, shape, generator=generator.manual_seed(seed)).to(dtype)
+            case Literal(values) if not self._zero_filled:
                 return torch.tensor(values, dtype=dtype).reshape(shape)
             case Full(value):
                 return torch.full(shape, value, dtype=dtype)
@@ -243,7 +247,7 @@ class _Inputs:
 
 
 class _Result(torch.autograd.Function):
-    """Gives a tensor a history without copying it, so that its strides and aliases stay."""
+    """Makes a tensor a non-leaf without copying it, so that its strides and aliases are kept."""
 
     @staticmethod
     def forward(ctx: Any, anchor: torch.Tensor, held: list[torch.Tensor]) -> torch.Tensor:
@@ -254,7 +258,7 @@ class _Result(torch.autograd.Function):
         return None, None
 
 
-def _as_result(tensor: torch.Tensor) -> torch.Tensor:
+def _as_non_leaf(tensor: torch.Tensor) -> torch.Tensor:
     anchor = torch.zeros((), requires_grad=True)
     result: torch.Tensor = _Result.apply(anchor, [tensor])  # type: ignore[no-untyped-call]
     return result

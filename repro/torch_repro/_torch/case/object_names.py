@@ -39,7 +39,7 @@ class ObjectNames:
         self._operators: set[str] = set()
 
     def argument(self, value: Any) -> Any:
-        """Raises UnsavableError for what has no name and cannot be built again."""
+        """Turns a value into plain data. Raises UnsavableError if it can be neither imported nor rebuilt."""
         if type(value) in _LITERALS:
             return value
         if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
@@ -51,7 +51,8 @@ class ObjectNames:
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return Build(self.path(type(value)), tuple(map(self.argument, value)))
         if isinstance(value, tuple | list):
-            return (tuple if isinstance(value, tuple) else list)(map(self.argument, value))
+            items = [self.argument(item) for item in value]
+            return tuple(items) if isinstance(value, tuple) else items
         if isinstance(value, dict):
             return {self.argument(key): self.argument(item) for key, item in value.items()}
         if isinstance(value, slice):
@@ -84,10 +85,13 @@ class ObjectNames:
                 return Build(cls, (), self.argument(fields))
             return Build("v1.instance", (Ref(cls), self.argument(vars(value))))
         except RecursionError:
-            raise UnsavableError(f"an instance of {cls} refers to itself") from None
+            raise UnsavableError(
+                f"an instance of {cls} refers to itself",
+                "Remove the reference cycle, or assign the object to a global variable of the module that defines its class",
+            ) from None
 
     def setting(self, value: Any) -> Any:
-        """As repro.yaml holds it: plain data, or a Python expression."""
+        """Returns a setting's value as repro.yaml holds it: plain data, or a Python expression."""
         return value if _is_plain(value) else {"python": expression(self.argument(value))}
 
     def path(self, target: Any) -> str:
@@ -124,7 +128,7 @@ class ObjectNames:
         if qualified and not modules and (libraries := ops.loaded_libraries()):
             names = ", ".join(library.rpartition("/")[2] for library in libraries)
             self.notes.append(
-                f"{qualified} may come from {names}: import what loads it at the top of repro.py."
+                f"{qualified} may come from {names}: import the module that loads that library at the top of repro.py."
             )
 
 

@@ -1,4 +1,4 @@
-"""A graph as the compiler received it, ready to become a case with the inputs of any call."""
+"""Records a graph as the compiler received it, so that it can become a case with the inputs of any call."""
 
 import os
 from collections.abc import Sequence
@@ -12,36 +12,41 @@ from torch_repro._case.edit import Namer, global_names, renamed
 from torch_repro._case.inputs import Dim, Input, Size, Symbol, Tensor, dense_strides, evaluate, symbols_in
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import RECORDED_VARIABLES, Stage, State
-from torch_repro._torch.case.from_fx import Converter
+from torch_repro._torch.case.from_fx import Converter, compiled_function_of
 from torch_repro._torch.case.object_names import ObjectNames
 from torch_repro._torch.case.save import save_storage, save_values
+from torch_repro._torch.case.user_code import saving
 from torch_repro._torch.compat import settings, symbols, tensors
 from torch_repro._torch.compat.backends import Backend
 
 
 class Recording:
-    """Raises UnsavableError for a graph, backend or setting that cannot be written down."""
+    """A copy of a graph, with its symbolic sizes, backend and settings.
+
+    Creating one raises UnsavableError if the graph, the backend or a setting cannot be saved.
+    """
 
     def __init__(
         self, module: Any, examples: Sequence[Any], stage: Stage, backend: Backend, **state: Any
     ) -> None:
         self.references = ObjectNames()
+        self.function = compiled_function_of(module)
         placeholders = module.graph.find_nodes(op="placeholder")
-        fakes = [_traced(node, example) for node, example in zip(placeholders, examples, strict=True)]
+        fakes = [_traced_value(node, example) for node, example in zip(placeholders, examples, strict=True)]
         self._facts, self._guards = symbols.facts_of([size for fake in fakes for size in _sizes(fake)])
         self._dims = [[symbols.size_expression(size) for size in _sizes(fake)] for fake in fakes]
-        carriers = {
+        symbol_nodes = {
             dims[0]: node
             for node, fake, dims in reversed(list(zip(placeholders, fakes, self._dims, strict=True)))
             if isinstance(fake, torch.SymInt) and dims[0] in self._facts
         }
         converter = Converter(self.references, list(self._facts))
-        graph = converter.function(module, "graph", {node: str(name) for name, node in carriers.items()})
+        graph = converter.function(module, "graph", {node: str(name) for name, node in symbol_nodes.items()})
         graph = replace(
             graph, result=tuple(graph.result) if isinstance(graph.result, list | tuple) else (graph.result,)
         )
         self._attributes = converter.attributes
-        self._carriers = {
+        self._symbol_positions = {
             str(dim): (argument, position)
             for argument, dims in reversed(list(enumerate(self._dims)))
             for position, dim in enumerate(dims)
@@ -51,31 +56,37 @@ class Recording:
         self._case = Case(graph, {}, converter.subgraphs, stage=stage, state=self._state(backend, state))
 
     def _state(self, backend: Backend, state: dict[str, Any]) -> State:
-        encode = self.references.setting
+        def encode(part: str, value: Any) -> Any:
+            with saving(part):
+                return self.references.setting(value)
+
         devices = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
         return State(
-            backend=encode(backend.backend),
+            backend=encode("the backend", backend.backend),
             backend_context=backend.context,
             mode=backend.mode,
-            options={name: encode(value) for name, value in backend.options.items()},
+            options={name: encode(f"the option `{name}`", value) for name, value in backend.options.items()},
             dynamic=backend.dynamic,
             grad_mode="enabled" if torch.is_grad_enabled() else "no_grad",
             autocast={device: _dtype_name(torch.get_autocast_dtype(device)) for device in devices},
             default_dtype=_dtype_name(torch.get_default_dtype()),
             threads=torch.get_num_threads(),
             flags=settings.changed_flags(),
-            settings={name: encode(value) for name, value in settings.changed_settings().items()},
+            settings={
+                name: encode(f"the setting `{name}`", value)
+                for name, value in settings.changed_settings().items()
+            },
             env={name: os.environ[name] for name in RECORDED_VARIABLES if name in os.environ},
             **state,
         )
 
     def shape_key(self, arguments: Sequence[Any]) -> tuple[int, ...]:
-        """What tells the calls of a dynamic graph apart."""
+        """Returns the values of the graph's symbols in one call, which tell a dynamic graph's input shapes apart."""
         return tuple(self._bind(arguments).values())
 
     def _bind(self, arguments: Sequence[Any]) -> dict[str, int]:
         bound = {}
-        for name, (argument, position) in self._carriers.items():
+        for name, (argument, position) in self._symbol_positions.items():
             sizes = _sizes(arguments[argument])
             if position < len(sizes) and isinstance(sizes[position], int):
                 bound[name] = sizes[position]
@@ -87,7 +98,7 @@ class Recording:
         for name, facts in self._facts.items():
             value = bound.get(name, 2 if facts.hint is None else facts.hint)
             hint = None if facts.hint == value else facts.hint
-            inputs[name] = Symbol(value, hint, facts.low, facts.high, facts.hint is None or None)
+            inputs[name] = Symbol(value, hint, facts.low, facts.high, True if facts.hint is None else None)
         sizes = {name: symbol.value for name, symbol in inputs.items() if isinstance(symbol, Symbol)}
         params = self._case.graph.params
         values = {name: value for name, value in zip(params, arguments, strict=True) if name not in sizes}
@@ -110,7 +121,7 @@ class Recording:
         )
 
 
-def _traced(node: torch.fx.Node, example: Any) -> Any:
+def _traced_value(node: torch.fx.Node, example: Any) -> Any:
     symbolic = isinstance(example, torch.SymInt) or (
         isinstance(example, torch.Tensor) and tensors.is_fake(example)
     )
@@ -118,7 +129,7 @@ def _traced(node: torch.fx.Node, example: Any) -> Any:
 
 
 def _sizes(value: Any) -> list[Any]:
-    """In the order of `Tensor.dims`."""
+    """Returns a tensor's shape, strides and offset, in the order of `Tensor.dims`, or an integer by itself."""
     if isinstance(value, torch.Tensor):
         plain = value.layout == torch.strided and not value.is_nested
         return [*value.shape, *value.stride(), value.storage_offset()] if plain else []

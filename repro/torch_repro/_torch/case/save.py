@@ -1,4 +1,4 @@
-"""Real values to declarations and blobs."""
+"""Saves real values as a case's input declarations and blobs."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -24,7 +24,7 @@ from torch_repro._case.inputs import (
 )
 from torch_repro._store.blobs import PIECE_BYTES, Blobs
 from torch_repro._torch.case.object_names import ObjectNames
-from torch_repro._torch.case.user_code import UnsavableError
+from torch_repro._torch.case.user_code import UnsavableError, saving
 from torch_repro._torch.compat import symbols, tensors
 
 # A batch may be a view of a whole data set. Unused bytes beyond this many are left out.
@@ -49,13 +49,7 @@ def save_storage(
 
 def layout_of(tensor: torch.Tensor, data: Data) -> Tensor:
     shape, stride = tuple(map(_hint, tensor.shape)), tuple(map(_hint, tensor.stride()))
-    role = (
-        "parameter"
-        if isinstance(tensor, torch.nn.Parameter)
-        else "buffer"
-        if tensors.is_static(tensor)
-        else ""
-    )
+    role = "buffer" if tensors.is_static(tensor) else ""
     return Tensor(
         data,
         shape,
@@ -65,20 +59,23 @@ def layout_of(tensor: torch.Tensor, data: Data) -> Tensor:
         str(tensor.device),
         tensor.requires_grad,
         tensor.is_leaf,
-        role,
+        "parameter" if isinstance(tensor, torch.nn.Parameter) else role,
         tensor.is_neg(),
         tensor.is_conj(),
     )
 
 
 def _hint(size: Any) -> int:
-    return symbols.hint_of(size) or 0 if isinstance(size, torch.SymInt) else int(size)
+    return (symbols.hint_of(size) or 0) if isinstance(size, torch.SymInt) else int(size)
 
 
 def save_values(
     values: dict[str, Any], blobs: Blobs, namer: Namer, references: ObjectNames
 ) -> dict[str, Input]:
-    """Tensors of one storage stay aliased. A fake tensor has no values, and gets generated ones."""
+    """Writes the values' data to `blobs`, and returns their declarations.
+
+    Tensors that share a storage stay aliased. A fake tensor has no values, so it is declared with generated ones.
+    """
     return _Saver(values, blobs, namer, references).declared
 
 
@@ -90,17 +87,18 @@ class _Saver:
         self._sharing: dict[int, list[torch.Tensor]] = defaultdict(list)
         self._names = {id(value): name for name, value in reversed(values.items())}
         for tensor in tensors.tensors_in(list(values.values())):
-            self._survey(tensor)
+            self._group_by_storage(tensor)
         for name, value in values.items():
             if name not in self.declared:
-                self._declare(name, value)
+                with saving(f"the input `{name}`"):
+                    self._declare(name, value)
 
-    def _survey(self, tensor: torch.Tensor) -> None:
+    def _group_by_storage(self, tensor: torch.Tensor) -> None:
         if tensors.has_memory(tensor):
             self._sharing[tensors.storage_identity(tensor)].append(tensor)
         elif tensors.is_wrapper(tensor):
             for part in tensors.tensors_in(tensors.unwrap(tensor)[0]):
-                self._survey(part)
+                self._group_by_storage(part)
 
     def _declare(self, name: str, value: Any) -> None:
         if isinstance(value, torch.Tensor) and self._names.get(id(value), name) == name:
@@ -133,7 +131,8 @@ class _Saver:
             return layout_of(tensor, Randn(len(self.declared)) if tensor.is_floating_point() else Full(0))
         if not tensors.has_memory(tensor):
             raise UnsavableError(
-                f"a {type(tensor).__name__} of layout {tensor.layout} on {tensor.device} has no plain bytes"
+                f"a {type(tensor).__name__} of layout {tensor.layout} on {tensor.device} has no strided memory to copy",
+                "To check this graph, pass it an ordinary dense tensor, outside any torch.func transform",
             )
         sharing = self._sharing[tensors.storage_identity(tensor)]
         storage, start, whole = self._storage(tensor, sharing)
@@ -160,7 +159,10 @@ class _Saver:
                 extent(t.shape, t.stride(), int(t.storage_offset())) * t.element_size() for t in sharing
             )
             if stop > storage.nbytes():
-                raise UnsavableError("an input's storage has been freed")
+                raise UnsavableError(
+                    "the tensor's storage has been freed or shrunk",
+                    "To check this graph, keep the storage allocated until the compiled function has been called",
+                )
             if whole := storage.nbytes() - (stop - start) <= _SLACK_BYTES:
                 start, stop = 0, storage.nbytes()
             name = self._namer(f"buf{len(self._storages)}")

@@ -1,10 +1,11 @@
-"""Finds how a replay gets at the user's functions and classes.
+"""Works out how a replay can reach the user's functions and classes.
 
 What a module exports is imported. A main script cannot be imported without running it, and a nested function
 cannot be imported at all, so their definitions are copied into repro.py with what they need.
 """
 
 import ast
+import contextlib
 import inspect
 import linecache
 import os
@@ -12,22 +13,45 @@ import sys
 import sysconfig
 import textwrap
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import torch
 
 from torch_repro._case.edit import SUBGRAPH_PREFIX
 from torch_repro._case.parser import names_bound_by, statement_text
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.Try)
+_HELD_TENSOR_ADVICE = (
+    "A tensor inside a closure or another object is not saved. Read it from a global variable instead or, "
+    "in a tensor subclass, list it among the inner tensors of `__tensor_flatten__`"
+)
 
 
 class UnsavableError(Exception):
-    """Something that cannot be written into a repro. The message names it."""
+    """Something cannot be written into a repro.
+
+    The message says why, and `advice` what the user can do. `part` names the input, operation or setting that held it.
+    """
+
+    def __init__(self, message: str, advice: str = "") -> None:
+        super().__init__(message)
+        self.advice, self.part = advice, ""
+
+
+@contextlib.contextmanager
+def saving(part: str) -> Iterator[None]:
+    """Names what the block saves, such as "the input `x`", in its UnsavableError. The innermost block wins."""
+    try:
+        yield
+    except UnsavableError as error:
+        error.part = error.part or part
+        raise
 
 
 class UserCode:
-    def __init__(self, spell: Callable[[Any], str]) -> None:
-        self._spell = spell
+    def __init__(self, to_source: Callable[[Any], str]) -> None:
+        self._to_source = to_source
         self._imports: set[str] = set()
         self._scripts: dict[str, _Script] = {}
         self._nested: list[str] = []
@@ -44,34 +68,40 @@ class UserCode:
 
     @property
     def user_modules(self) -> dict[str, str | None]:
-        """Each module beyond torch and Python's own, with the directory that it was found in if not installed."""
+        """Maps each needed module outside torch and the standard library to its import root, or None if installed."""
         names = self._imports | {name for script in self._scripts.values() for name in script.imported()}
-        foreign = (n for n in sorted(names) if n.partition(".")[0] not in {"torch", *sys.stdlib_module_names})
-        return {name: _import_root(name) for name in foreign}
+        third_party = (
+            n for n in sorted(names) if n.partition(".")[0] not in {"torch", *sys.stdlib_module_names}
+        )
+        return {name: _import_root(name) for name in third_party}
 
     def module(self, name: str) -> str:
         self._imports.add(name)
         return name
 
-    def member(self, home: str, name: str) -> str:
-        if _importable(home):
-            return f"{self.module(home)}.{name}"
-        self._script(home).need(name.partition(".")[0])
+    def member(self, module_name: str, name: str) -> str:
+        if _importable(module_name):
+            return f"{self.module(module_name)}.{name}"
+        self._script(module_name).need(name.partition(".")[0])
         return name
 
     def name_of(self, target: Any) -> str:
         if id(target) in self._copied:
             return self._copied[id(target)]
-        home = getattr(target, "__module__", None) or type(target).__module__
-        module = sys.modules.get(home)
-        if name := _name_in(module, target):
-            return self.member(home, name)
+        module_name = getattr(target, "__module__", None) or type(target).__module__
+        if name := _name_in(sys.modules.get(module_name), target):
+            return self.member(module_name, name)
         if isinstance(target, types.FunctionType) or (
             isinstance(target, type) and "<locals>" in target.__qualname__
         ):
-            return self._copy(target, home)
+            return self._copy(target, module_name)
         label = getattr(target, "__qualname__", None) or f"an instance of {type(target).__qualname__}"
-        raise UnsavableError(f"{label} has no name to import it by")
+        raise UnsavableError(
+            f"{label} can be neither imported by name nor rebuilt",
+            _HELD_TENSOR_ADVICE
+            if isinstance(target, torch.Tensor)
+            else "Have a top-level function create it or read it from a global variable, and pass that function",
+        )
 
     def registration(self, module: str, qualified: str) -> None:
         """Makes sure that a replay registers an operator as `module` did."""
@@ -85,42 +115,46 @@ class UserCode:
             self._scripts[module] = _Script(sys.modules.get(module), module)
         return self._scripts[module]
 
-    def _copy(self, target: Any, home: str) -> str:
+    def _copy(self, target: Any, module_name: str) -> str:
         name = f"function_{len(self._copied)}" if target.__name__ == "<lambda>" else str(target.__name__)
         if name in self._copied.values():
-            raise UnsavableError(f"two nested definitions are both named {name}")
+            raise UnsavableError(f"two nested definitions are both named {name}", "Rename one of them")
         text = _nested_source(target, name)
         self._copied[id(target)] = name
         functions = [target] if isinstance(target, types.FunctionType) else list(vars(target).values())
-        enclosed = {
+        nonlocals = {
             variable: value
             for function in functions
             if isinstance(function, types.FunctionType)
             for variable, value in inspect.getclosurevars(function).nonlocals.items()
             if variable not in ("__class__", name)
         }
-        for variable, value in enclosed.items():
-            if (spelled := self._spell(value)) != variable:
-                self._nested.append(f"{variable} = {spelled}")
-        for variable in sorted(_names_read_by(ast.parse(text)) - {*enclosed, name, "torch"}):
-            if hasattr(sys.modules.get(home), variable) and _importable(home):
-                self._nested.append(f"from {self.module(home)} import {variable}")
-            elif hasattr(sys.modules.get(home), variable):
-                self._script(home).need(variable)
+        for variable, value in nonlocals.items():
+            if (source := self._to_source(value)) != variable:
+                self._nested.append(f"{variable} = {source}")
+        for variable in sorted(_names_read_by(ast.parse(text)) - {*nonlocals, name, "torch"}):
+            if hasattr(sys.modules.get(module_name), variable) and _importable(module_name):
+                self._nested.append(f"from {self.module(module_name)} import {variable}")
+            elif hasattr(sys.modules.get(module_name), variable):
+                self._script(module_name).need(variable)
         self._nested.append(text)
-        # Such as a backend's backend_ctx_ctor.
-        for key, value in vars(target).items() if isinstance(target, types.FunctionType) else ():
-            self._nested.append(f"{name}.{key} = {self._spell(value)}")
+        if isinstance(target, types.FunctionType):
+            # A function may have attributes, such as a backend's backend_ctx_ctor.
+            for key, value in vars(target).items():
+                self._nested.append(f"{name}.{key} = {self._to_source(value)}")
         return name
 
 
 class _Script:
-    """The top-level statements of a module that cannot be imported, and those of them that are needed."""
+    """A module that cannot be imported, such as the main script, and which of its top-level statements to copy."""
 
     def __init__(self, module: Any, name: str) -> None:
         source = "".join(linecache.getlines(getattr(module, "__file__", None) or ""))
         if not source:
-            raise UnsavableError(f"the source of {name} cannot be read")
+            raise UnsavableError(
+                f"the source of {name} cannot be read",
+                "Move its definitions into a .py file that you run or import",
+            )
         self._lines = source.split("\n")
         self._statements = ast.parse(source).body
         self._chosen: set[int] = set()
@@ -133,8 +167,11 @@ class _Script:
         for index, statement in enumerate(self._statements):
             defines = isinstance(statement, _DEFINITIONS) and name in names_bound_by(statement)
             if defines and (name in ("graph", "inputs") or name.startswith(SUBGRAPH_PREFIX)):
-                raise UnsavableError(f"the script's `{name}` has a name that repro.py uses itself")
-            if defines or _completes(statement, name):
+                raise UnsavableError(
+                    f"the script's `{name}` has a name that repro.py uses itself",
+                    "Rename it, or move the code that uses it into a module that the script imports",
+                )
+            if defines or _adds_to(statement, name):
                 self._choose(index)
 
     def need_operator(self, qualified: str) -> None:
@@ -164,8 +201,11 @@ class _Script:
         return plain | {part.module for part in parts if isinstance(part, ast.ImportFrom) and part.module}
 
 
-def _completes(statement: ast.stmt, name: str) -> bool:
-    """Such as `@op.register_fake`, `library.impl(...)` and `backend.backend_ctx_ctor = ...`."""
+def _adds_to(statement: ast.stmt, name: str) -> bool:
+    """Whether a statement adds to the definition of `name`.
+
+    Examples are `@op.register_fake`, `library.impl(...)` and `backend.backend_ctx_ctor = ...`.
+    """
     heads: list[ast.expr] = []
     match statement:
         case ast.FunctionDef(decorator_list=decorators):
@@ -174,16 +214,15 @@ def _completes(statement: ast.stmt, name: str) -> bool:
             heads = [call]
         case ast.Assign([ast.Attribute(ast.Name(owner))]):
             return owner == name
-    texts = [ast.unparse(head) for head in heads]
     registers = (f"{name}.register_", f"{name}.define(", f"{name}.impl(")
     return any(
         text.startswith(registers) or (("register_" in text or "library.impl" in text) and f"({name}" in text)
-        for text in texts
+        for text in map(ast.unparse, heads)
     )
 
 
 def _names_read_by(tree: ast.AST) -> set[str]:
-    """Less a function's own variables, which would drag in the script's data of the same names."""
+    """Returns the names that code reads, without a function's locals, which would pull in globals of the same name."""
     if isinstance(tree, ast.Name):
         return {tree.id} if isinstance(tree.ctx, ast.Load) else set()
     names = {name for child in ast.iter_child_nodes(tree) for name in _names_read_by(child)}
@@ -208,7 +247,10 @@ def _nested_source(target: Any, name: str) -> str:
             if isinstance(n, ast.Lambda) and n.lineno == target.__code__.co_firstlineno
         )
     except (OSError, TypeError, ValueError, SyntaxError):
-        raise UnsavableError(f"{target.__qualname__} can be neither imported nor copied") from None
+        raise UnsavableError(
+            f"{target.__qualname__} can be neither imported nor copied",
+            "Define it with `def` or `class` at the top level of a .py file",
+        ) from None
     return f"{name} = {ast.unparse(found)}"
 
 
@@ -234,13 +276,14 @@ def _root_of(name: str, locate: Callable[[str], str] = os.path.abspath) -> str |
     file = getattr(sys.modules.get(name), "__file__", None)
     if not file:
         return None
-    depth = name.count(".") + os.path.basename(file).startswith("__init__.")
+    depth = name.count(".") + (1 if os.path.basename(file).startswith("__init__.") else 0)
     return os.path.abspath(os.path.join(os.path.dirname(locate(file)), *[".."] * depth))
 
 
 def _is_installed(root: str) -> bool:
-    return os.path.basename(root) in ("site-packages", "dist-packages") or root == sysconfig.get_path(
-        "purelib"
+    return root == sysconfig.get_path("purelib") or os.path.basename(root) in (
+        "site-packages",
+        "dist-packages",
     )
 
 

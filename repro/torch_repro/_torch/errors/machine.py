@@ -1,4 +1,4 @@
-"""Tells the faults of the machine and its toolchain from those of the compiler. They are neither a bug nor a pass."""
+"""Tells faults of the machine or its toolchain from compiler bugs. Such a fault counts as neither a bug nor a pass."""
 
 import contextlib
 import errno
@@ -19,8 +19,8 @@ _EXHAUSTED = (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT, errno.EFBIG, errno.EMFIL
 _UNUSABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
 _KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGXCPU, signal.SIGXFSZ)
 
-# How the system, the allocator and GCC's driver say so in the text of another error.
-_SIGNS = re.compile(
+# How the operating system, the allocator and GCC's driver report such a fault inside another error's text.
+_FAULT_TEXT = re.compile(
     "|".join(
         [
             *(rf"\b{os.strerror(number)}\b" for number in (*_EXHAUSTED, *_UNUSABLE)),
@@ -32,12 +32,12 @@ _SIGNS = re.compile(
 _UNLOADABLE = re.compile(
     r"(GLIBC|GLIBCXX|CXXABI)_[\d.]+' not found|file too short|invalid ELF|failed to map segment"
 )
-# What a C++ compiler or linker that works says of code that is wrong.
+# What a working C++ compiler or linker prints about wrong code.
 _DIAGNOSTIC = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 
 
 def machine_fault(error: BaseException) -> str | None:
-    """A sentence that says what is wrong with the machine, if that is what `error` comes from."""
+    """Returns a sentence that says what is wrong with the machine, or None if `error` does not come from that."""
     return next(filter(None, map(_fault, errors.causes(error))), None)
 
 
@@ -50,20 +50,20 @@ def _fault(error: BaseException) -> str | None:
     text = str(error) if output is None else output
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return f"The machine ran out of memory: {messages.error_line(error)}"
-    if sign := _SIGNS.search(text):
-        line = next(line for line in text.splitlines() if sign[0] in line)
+    if found := _FAULT_TEXT.search(text):
+        line = next(line for line in text.splitlines() if found[0] in line)
         return f"The machine ran out of memory or disk, or refused access: {messages.first_line(line)}"
     if isinstance(error, ImportError | OSError) and _UNLOADABLE.search(text):
         return f"The toolchain or Inductor's cache is broken: {messages.error_line(error)}"
     killed = isinstance(error, subprocess.CalledProcessError) and abs(error.returncode) % 128 in _KILLS
     if killed or (output is not None and not _DIAGNOSTIC.search(output)):
-        return "The C++ compiler was killed, or failed without a word about the code."
+        return "The C++ compiler was killed, or failed without reporting an error in the code."
     return None
 
 
 @contextlib.contextmanager
 def tolerating_errors() -> Iterator[None]:
-    """For a step that may fail, and is then done without. A fault of the machine must not pass for that."""
+    """Suppresses the errors of an optional step, except that a fault of the machine raises MachineFault."""
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""An exception to a failure. A program and its replay both use this."""
+"""Turns an exception into a failure with its signature. The user's program and its replay both use this."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _SITE = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
 _TORCH = _SITE + "torch" + os.sep
 _OURS = PACKAGE + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
-_FRAMES = 3
+_SIGNATURE_FRAMES = 3
 _SHOWN_FRAMES = 6
 
 
@@ -29,7 +29,9 @@ def failure_of(error: BaseException, phase: str, kernels: Sequence[evidence.Kern
     cause = errors.chain(error)[-1]
     message = _message(cause)
     frames = [name for frame in errors.frames(cause) if (name := _frame_name(frame))]
-    signature = Signature(phase, type(cause).__name__, messages.gist(message), tuple(frames[::-1][:_FRAMES]))
+    signature = Signature(
+        phase, type(cause).__name__, messages.gist(message), tuple(frames[::-1][:_SIGNATURE_FRAMES])
+    )
     if phase == COMPILE:
         suspects = tuple(evidence.suspects(error, list(kernels)))
     else:
@@ -59,7 +61,7 @@ def _frame_name(frame: FrameType) -> str | None:
     if file.startswith(_TORCH):
         relative = file.removeprefix(_SITE)
         return None if errors.is_plumbing(relative) else f"{relative}:{function}"
-    # The user's code may be copied into repro.py, so its file says nothing.
+    # The user's code may be copied into repro.py, so its file name is left out.
     return function if is_users(file) else None
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch_repro._capture.step_times import CODE_VARIABLE, STEPS_VARIABLE, STOP_VARIABLE, TIMED_STEPS
 
-_forever = contextlib.ExitStack()
+_never_closed = contextlib.ExitStack()
 
 
 def activate() -> None:
@@ -17,12 +17,13 @@ def activate() -> None:
     if directory := os.environ.get(STEPS_VARIABLE):
         from torch_repro._torch.compat import frames
 
-        _forever.enter_context(frames.watching_calls(_Clock(directory).mark))
+        _never_closed.enter_context(frames.watching_calls(_StepTimer(directory).mark))
 
 
-class _Clock:
+class _StepTimer:
     def __init__(self, directory: str) -> None:
-        self._directory, self._calls, self._done = directory, Counter[int](), False
+        self._directory = directory
+        self._calls, self._done = Counter[int](), False
 
     def mark(self, function: int) -> None:
         if self._done:
@@ -32,5 +33,5 @@ class _Clock:
         self._calls[function] += 1
         self._done = self._calls[function] > TIMED_STEPS
         if self._done and STOP_VARIABLE in os.environ:
-            # Not as a success, lest a launcher go on to what follows the job.
+            # Exit with a failure, so that a launcher script does not go on to its next command.
             os._exit(1)

@@ -15,7 +15,7 @@ _KEY = "torch_repro_calls"
 
 
 class _Tag:
-    """Lives as long as the autograd graph of a call's outputs."""
+    """Marks an autograd node with the call that made it. It lives as long as the autograd graph of those outputs."""
 
     def __init__(self, call: Call, abandoned: "collections.deque[Call]") -> None:
         self.call, self._abandoned = call, abandoned
@@ -34,9 +34,11 @@ class BackwardWatch:
         self._last: Call | None = None
 
     def follow(self, call: Call, outputs: Any) -> bool:
-        """False if no backward pass can reach the call."""
+        """Tags a call's outputs so that a backward pass can find it. Returns False if no backward pass can reach it."""
         flat = outputs if isinstance(outputs, tuple | list) else (outputs,)
-        nodes = {node for output in (*flat, *_changed(call)) if (node := getattr(output, "grad_fn", None))}
+        # A graph with no outputs may still give its inputs a grad_fn, by changing them in place.
+        mutated = () if call.graph.recording.has_outputs else call.arguments
+        nodes = {node for output in (*flat, *mutated) if (node := getattr(output, "grad_fn", None))}
         if not nodes:
             return False
         tag = _Tag(call, self._abandoned)
@@ -44,15 +46,12 @@ class BackwardWatch:
             node.metadata.setdefault(_KEY, []).append(tag)
         if call.saved:
             self._waiting.add(call)
-        self._remember(call)
-        return True
-
-    def _remember(self, call: Call) -> None:
-        """A program may keep its losses, and must not keep each step's inputs with them."""
         self._last = call
+        # A program may keep its losses, and must not keep each step's inputs alive with them.
         if earlier := self._latest.get(call.id.graph):
             earlier.arguments = ()
         self._latest[call.id.graph] = call
+        return True
 
     def finish_abandoned(self) -> None:
         while self._abandoned:
@@ -61,9 +60,9 @@ class BackwardWatch:
     def run(self, roots: Any, backward: Callable[[], Any], connection: Connection) -> Any:
         if not (last := self._last):
             return backward()
-        reached = [call for call, _ in _calls_behind(roots) if call.saved] if self._waiting else []
+        reached = [call for call, _ in _calls_reachable_from(roots) if call.saved] if self._waiting else []
         for call in reached:
-            _differentiating(call)
+            _report_backward(call)
         slot = connection.slot()
         outer = events.SLOT.unpack(slot)
         events.SLOT.pack_into(slot, 0, *last.id, events.BACKWARD)
@@ -72,7 +71,7 @@ class BackwardWatch:
             process.synchronize()
         except Exception as error:
             for call in _blamed(roots, error):
-                call.fail(error, RUN, differentiated=lambda call=call: _differentiating(call))  # type: ignore[misc]
+                call.fail(error, RUN, after_saving=lambda call=call: _report_backward(call))  # type: ignore[misc]
                 self._waiting.discard(call)
             raise
         finally:
@@ -86,17 +85,12 @@ class BackwardWatch:
         call.finish()
 
 
-def _changed(call: Call) -> list[Any]:
-    """A graph with no outputs may still give its inputs a history."""
-    return [] if call.graph.recording.has_outputs else list(call.arguments)
-
-
-def _differentiating(call: Call) -> None:
+def _report_backward(call: Call) -> None:
     if call.graph.connection.options.backward:
         call.graph.connection.send(events.Differentiating(call.id, hooks.compiled_autograd_is_on()))
 
 
-def _calls_behind(roots: Any) -> list[tuple[Call, Any]]:
+def _calls_reachable_from(roots: Any) -> list[tuple[Call, Any]]:
     found: dict[Call, Any] = {}
     pending = [
         getattr(root, "grad_fn", None) or getattr(root, "node", None) for root in tensors.flatten(roots)
@@ -112,10 +106,9 @@ def _calls_behind(roots: Any) -> list[tuple[Call, Any]]:
 
 
 def _blamed(roots: Any, error: Exception) -> list[Call]:
-    """The call whose backward graph raised. Compiled autograd makes one graph of them all."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    contexts = [frame.f_locals.get("ctx") for frame in frames]
-    calls = _calls_behind(roots)
+    """Returns the calls whose backward graph raised. Compiled autograd makes one graph of all, so it blames them all."""
+    contexts = [frame.f_locals.get("ctx") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    calls = _calls_reachable_from(roots)
     raising = [call for call, node in calls if any(node is context for context in contexts)]
     compiled = hooks.compiled_autograd_is_on() or errors.came_from_compiling(error)
     candidates = raising or [call for call, _ in calls if compiled]

@@ -1,4 +1,4 @@
-"""What `torch_repro.capture()` does: captures the `with` block of a program that is already running."""
+"""Implements `torch_repro.capture()`, which captures a `with` block of a program that is already running."""
 
 import contextlib
 import os
@@ -17,11 +17,11 @@ from torch_repro._workers.launch import Launch
 
 @contextlib.contextmanager
 def capturing(options: CaptureOptions) -> Iterator[CaptureSummary]:
-    """The account is filled when the block ends."""
+    """Captures the compiled calls in the block. The summary that it yields is filled in when the block ends."""
     from torch_repro._torch.compat import process
     from torch_repro._torch.hooks import session
 
-    summary, (ours, theirs) = CaptureSummary(), socket.socketpair()
+    ours, theirs = socket.socketpair()
     with theirs:
         command = Launch().command("torch_repro._capture.collector_process", theirs.fileno())
         collector = subprocess.Popen(
@@ -33,7 +33,8 @@ def capturing(options: CaptureOptions) -> Iterator[CaptureSummary]:
         assert isinstance(address, Path)
         variables = variables_for(address.parent, [capture_hook(address)], os.environ)
         earlier = {name: os.environ.get(name) for name in variables}
-        # A graph that is already compiled would go by unseen.
+        summary = CaptureSummary()
+        # A graph that is already compiled would never reach the hooks.
         process.reset_compiler()
         os.environ.update(variables)
         try:
@@ -41,7 +42,10 @@ def capturing(options: CaptureOptions) -> Iterator[CaptureSummary]:
                 yield summary
         finally:
             for name, value in earlier.items():
-                os.environ.pop(name) if value is None else os.environ.update({name: value})
+                if value is None:
+                    del os.environ[name]
+                else:
+                    os.environ[name] = value
             channel.send(None)
             vars(summary).update(vars(_answer(channel)))
 

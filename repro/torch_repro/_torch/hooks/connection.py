@@ -1,5 +1,6 @@
-"""A program's process's line to the collector. If it breaks, the program goes on unwatched."""
+"""Connects one of the program's processes to the collector. If the connection breaks, the program runs on unwatched."""
 
+import contextlib
 import mmap
 import os
 import socket
@@ -15,41 +16,32 @@ from torch_repro._workers.channel import Channel, short_path
 from torch_repro._workers.launch import Launch
 
 
-def connect(address: str) -> Channel:
-    connection = socket.socket(socket.AF_UNIX)
-    with short_path(Path(address)) as path:
-        connection.connect(path)
-    return Channel(connection)
-
-
 class Connection:
     options: CaptureOptions
     spool: Path
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._channel = connect(address)
+        client = socket.socket(socket.AF_UNIX)
+        with short_path(Path(address)) as path:
+            client.connect(path)
+        self._channel = Channel(client)
         self._lock = threading.Lock()
         self._local = threading.local()
         self._channel.send(events.Hello(os.getpid(), Launch(sys.executable)))
         self.options, self.spool = self._channel.receive()
 
     def send(self, event: Any, *, wait: bool = False) -> None:
-        try:
-            with self._lock:
-                self._channel.send(event)
-                if wait:
-                    self._channel.receive()
-        except (OSError, EOFError):
-            pass
+        with contextlib.suppress(OSError, EOFError), self._lock:
+            self._channel.send(event)
+            if wait:
+                self._channel.receive()
 
     def slot(self) -> Any:
-        """This thread's."""
-        try:
-            return self._local.slot
-        except AttributeError:
+        """Returns this thread's slot, where it writes which call it is in. See `events.SLOT`."""
+        if not hasattr(self._local, "slot"):
             self._local.slot = self._new_slot()
-            return self._local.slot
+        return self._local.slot
 
     def _new_slot(self) -> mmap.mmap | bytearray:
         try:

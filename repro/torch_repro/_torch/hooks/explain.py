@@ -1,4 +1,4 @@
-"""Writes down, inside one of the program's processes, each frame that Dynamo compiles."""
+"""Records each frame that Dynamo compiles, submodule one of the program's processes, for `explain`."""
 
 import contextlib
 import functools
@@ -11,17 +11,16 @@ from typing import Any
 
 from torch_repro._capture.explanation import DIRECTORY_VARIABLE, Graph, GraphBreak, Recompile
 from torch_repro._failures import messages
-from torch_repro._torch.case import from_fx
-from torch_repro._torch.case.from_fx import source_line
+from torch_repro._torch.case.from_fx import origin_of, source_line
 from torch_repro._torch.compat import errors, frames
 from torch_repro._torch.errors.signature import is_users
 
-_forever = contextlib.ExitStack()
+_never_closed = contextlib.ExitStack()
 
 
 def activate() -> None:
     if directory := os.environ.get(DIRECTORY_VARIABLE):
-        _forever.enter_context(recording(directory))
+        _never_closed.enter_context(recording(directory))
 
 
 def recording(directory: str) -> contextlib.AbstractContextManager[None]:
@@ -36,22 +35,22 @@ def recording(directory: str) -> contextlib.AbstractContextManager[None]:
     return frames.watching_frames(
         _operations,
         lambda frame: write(_entry(frame)),
-        lambda id, took: write({"backward": id, "seconds": took}),
+        lambda id, seconds: write({"backward": id, "seconds": seconds}),
     )
 
 
 @functools.cache
 def _file_name(pid: int) -> str:
-    """Sorts processes by when they first compiled."""
+    # The time comes first, so that the files sort by when each process first compiled.
     return f"{time.time_ns()}-{pid}.jsonl"
 
 
 def _operations(module: Any) -> list[dict[str, str]]:
     calls = (node for node in module.graph.nodes if node.op.startswith("call_"))
     return [
-        {"op": getattr(node.target, "__name__", str(node.target)), "source": source, "module": inside}
+        {"op": getattr(node.target, "__name__", str(node.target)), "source": source, "module": submodule}
         for node in calls
-        for source, inside, _ in [from_fx.origin_of(node)]
+        for source, submodule, _ in [origin_of(node)]
     ]
 
 
@@ -67,14 +66,17 @@ def _entry(frame: frames.Frame) -> dict[str, Any]:
         recompile = Recompile(frame.id, start, function, called_from, reason or "torch gives no reason")
     return {
         "seconds": frame.seconds,
-        "graph": graph and {key: value for key, value in vars(graph).items() if key != "process"},
+        "graph": {key: value for key, value in vars(graph).items() if key != "process"} if graph else None,
         "breaks": [vars(_graph_break(text, stack, function, start)) for text, stack in frame.breaks],
-        "recompile": recompile and vars(recompile),
+        "recompile": vars(recompile) if recompile else None,
     }
 
 
 def _function_of(code: Any) -> tuple[str, str]:
-    """What follows a graph break is a function of its own, named after the line."""
+    """Returns the user's name for a frame's function, and the source line where the frame starts.
+
+    Dynamo makes what follows a graph break a function of its own, with the line in its name.
+    """
     resumed = re.fullmatch(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_(\d+))+", code.co_name)
     name, line = resumed.groups() if resumed else (code.co_name, code.co_firstlineno)
     return name, source_line(code.co_filename, line)

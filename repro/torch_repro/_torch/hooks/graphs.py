@@ -1,4 +1,4 @@
-"""A compiled graph of the program, and its calls. Nothing that goes wrong here may reach the program."""
+"""Saves and reports the calls of the program's compiled graphs. Nothing that goes wrong here may reach the program."""
 
 import contextlib
 import functools
@@ -25,14 +25,21 @@ from torch_repro._torch.errors.machine import machine_fault
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.hooks.connection import Connection
 
-# An ATen graph and its arguments, put on an error that passed through it.
+# The attribute of an exception that holds the ATen graph it passed through, with that graph's arguments.
 FALLBACK = "_torch_repro_fallback"
 _REPORTED = "_torch_repro_reported"
-_SAVED_LATE = "The inputs were saved after the error, so any that the graph had changed by then stay changed."
+_SAVED_LATE = "The inputs were saved after the error, so they include any in-place changes made before it."
 
 
-def reason_of(error: Exception) -> str:
-    return str(error) if isinstance(error, UnsavableError) else f"{type(error).__name__}: {error}"
+def cannot_be_saved(what: str, function: str, error: Exception) -> str:
+    """Tells the user that a call or graph of a compiled function cannot be saved, why, and what they can do."""
+    log.debug("Saving %s failed.", what, exc_info=error)
+    headline = f"{what} of {function} cannot be saved"
+    if isinstance(error, UnsavableError):
+        part = f", because of {error.part}" if error.part else ""
+        return f"{headline}{part}: {error}. {error.advice}"
+    advice = ". Check that the disk of --out is writable and has room" if isinstance(error, OSError) else ""
+    return f"{headline}: {type(error).__name__}: {error}{advice}"
 
 
 class Graph:
@@ -42,16 +49,16 @@ class Graph:
         self.compiled_with: tuple[Call, list[tuple[int, int]]] | None = None
         self.failures: set[Signature] = set()
         self._shapes: set[tuple[int, ...]] = set()
-        self._budget = connection.options.shapes
+        self._shapes_left = connection.options.shapes
 
-    def is_due(self, call: int, arguments: Sequence[Any]) -> bool:
-        """Whether this call is saved ahead and checked."""
-        if self._budget >= 0 and (shape := self.recording.shape_key(arguments)) not in self._shapes:
+    def should_check(self, call: int, arguments: Sequence[Any]) -> bool:
+        """Whether to save this call's inputs before it runs, and check it afterwards."""
+        if self._shapes_left >= 0 and (shape := self.recording.shape_key(arguments)) not in self._shapes:
             self._shapes.add(shape)
-            self._budget -= 1
-            if self._budget >= 0:
+            self._shapes_left -= 1
+            if self._shapes_left >= 0:
                 return True
-            reason = f"from call {call} on, new input shapes were not checked; --shapes raises the budget"
+            reason = f"from call {call} on, new input shapes were not checked; raise --shapes to check more"
             self.connection.send(events.Skipped(self.number, reason, unchecked=False))
         return call in self.connection.options.calls or call in self.connection.options.failed_before
 
@@ -60,12 +67,9 @@ class Call:
     __slots__ = ("arguments", "graph", "id", "saved")
 
     def __init__(self, graph: Graph, number: int, arguments: Sequence[Any]) -> None:
-        self.graph, self.id, self.arguments, self.saved = (
-            graph,
-            CallId(graph.number, number),
-            arguments,
-            False,
-        )
+        self.graph, self.arguments = graph, arguments
+        self.id = CallId(graph.number, number)
+        self.saved = False
 
     @property
     def _directory(self) -> Path:
@@ -93,9 +97,7 @@ class Call:
             self.saved = False
             self.graph.connection.send(events.Finished(self.id), wait=True)
 
-    def fail(
-        self, error: Exception, phase: str, *, differentiated: Callable[[], None] = lambda: None
-    ) -> None:
+    def fail(self, error: Exception, phase: str, *, after_saving: Callable[[], None] = lambda: None) -> None:
         with self._saving():
             failure = failure_of(error, phase)
             if failure.signature in self.graph.failures or was_reported(error):
@@ -108,8 +110,8 @@ class Call:
                 return
             if not self.saved:
                 self._send(self.graph.recording, self.arguments, (_SAVED_LATE,), replacing=True)
-                differentiated()
-            if fallback := _find(error, FALLBACK):
+                after_saving()
+            if fallback := _find_attribute(error, FALLBACK):
                 self.save_fallback(*fallback)
             self.saved = False
             self.graph.connection.send(events.Failed(self.id, failure))
@@ -119,8 +121,7 @@ class Call:
         try:
             yield
         except Exception as error:
-            log.debug("A call cannot be saved.", exc_info=True)
-            reason = f"call {self.id.call} cannot be saved: {reason_of(error)}"
+            reason = cannot_be_saved(f"call {self.id.call}", self.graph.recording.function, error)
             self.graph.connection.send(events.Skipped(self.id.graph, reason))
 
     def _send(
@@ -146,19 +147,16 @@ def snapshot_of(case: Case, references: ObjectNames, notes: tuple[str, ...]) -> 
 
 
 def identities(arguments: Sequence[Any]) -> list[tuple[int, int]]:
-    """Equal only for the same real tensors, unchanged."""
-    return [
-        (id(item), tensors.version(item)) if isinstance(item, torch.Tensor) else (id(item), 0)
-        for item in arguments
-    ]
+    """Returns a key that is equal for two argument lists only if they hold the same objects, and no tensor changed."""
+    return [(id(item), tensors.version(item) if isinstance(item, torch.Tensor) else 0) for item in arguments]
 
 
 def was_reported(error: BaseException) -> bool:
-    return bool(_find(error, _REPORTED))
+    return bool(_find_attribute(error, _REPORTED))
 
 
-def _find(error: BaseException | None, attribute: str) -> Any:
-    """The compiler wraps an error on its way out."""
+def _find_attribute(error: BaseException | None, attribute: str) -> Any:
+    # The compiler wraps an error on its way out, so the wrapped errors are searched too.
     for _ in range(8):
         if error is None or (found := getattr(error, attribute, None)):
             return error and found
@@ -168,5 +166,5 @@ def _find(error: BaseException | None, attribute: str) -> Any:
 
 @functools.cache
 def _toolchain(cuda_started: bool) -> Any:
-    """The argument is the cache's key: cuDNN's version is known only once CUDA has started."""
+    # The argument is only the cache's key: cuDNN's version is known only once CUDA has started.
     return process.toolchain()

@@ -12,33 +12,33 @@ import torch
 
 from torch_repro._capture import events
 from torch_repro._failures.phases import COMPILE, LOAD, RUN
-from torch_repro._logs import log
+from torch_repro._torch.case.from_fx import compiled_function_of
 from torch_repro._torch.case.recording import Recording
 from torch_repro._torch.compat import errors, hooks, process, tensors
 from torch_repro._torch.compat.backends import Backend, Compiled
 from torch_repro._torch.hooks.backward import BackwardWatch
 from torch_repro._torch.hooks.connection import Connection
-from torch_repro._torch.hooks.graphs import FALLBACK, Call, Graph, identities, reason_of, was_reported
+from torch_repro._torch.hooks.graphs import FALLBACK, Call, Graph, cannot_be_saved, identities, was_reported
 from torch_repro._torch.hooks.tracing_errors import tracing_failure
 
-_forever = contextlib.ExitStack()
+_never_closed = contextlib.ExitStack()
 
 
 def activate() -> None:
     if address := os.environ.get(events.ADDRESS_VARIABLE):
-        _forever.enter_context(watching(address))
+        _never_closed.enter_context(watching(address))
 
 
 @contextlib.contextmanager
 def watching(address: str) -> Iterator[None]:
     session = Session(address)
-    os.register_at_fork(after_in_child=session.forget)
+    os.register_at_fork(after_in_child=session.reset)
     with hooks.watching(session), contextlib.closing(session):
         yield
 
 
-class _Thread(threading.local):
-    """The stage of the graph that this thread is compiling, and the saved call that it is running."""
+class _ThreadState(threading.local):
+    """Per-thread state: the stage of the graph that is being compiled, and the saved call that is running."""
 
     compiling: str | None = None
     aten_graphs = 0
@@ -50,18 +50,18 @@ class Session:
         self._address: str | None = address
         self._connection: Connection | None = None
         self._numbers = itertools.count(1)
-        self._by_aten: set[object] = set()
-        self._thread, self._lock, self._backward = _Thread(), threading.Lock(), BackwardWatch()
+        self._watched_as_aten: set[object] = set()
+        self._thread, self._lock, self._backward = _ThreadState(), threading.Lock(), BackwardWatch()
 
-    def forget(self) -> None:
-        """A forked child gets a line of its own, when it needs one."""
+    def reset(self) -> None:
+        """Drops the connection and the state that goes with it. A forked child then connects anew when it needs to."""
         if self._connection:
             self._connection.close()
         self._connection, self._lock, self._backward = None, threading.Lock(), BackwardWatch()
 
     def close(self) -> None:
         self._address = None
-        self.forget()
+        self.reset()
 
     def _connected(self) -> Connection | None:
         if self._connection is None and self._address:
@@ -94,10 +94,9 @@ class Session:
             try:
                 recording = Recording(module, examples, "dynamo", backend, fullgraph=fullgraph)
             except Exception as error:
-                log.debug("A graph cannot be saved.", exc_info=True)
-                reason = f"it cannot be saved: {reason_of(error)}"
+                reason = cannot_be_saved("the graph", compiled_function_of(module), error)
         if not recording:
-            return self._compile_by_aten(connection, compile, reason)
+            return self._compile_watching_aten(connection, compile, reason)
         compiled, graph = self._compile(connection, recording, examples, compile)
 
         def watched(*arguments: Any) -> Any:
@@ -107,11 +106,14 @@ class Session:
             vars(watched).update(getattr(compiled, "__dict__", {}))
         return watched if callable(compiled) else compiled
 
-    def _compile_by_aten(
+    def _compile_watching_aten(
         self, connection: Connection, compile: Callable[[], Compiled], reason: str
     ) -> Compiled:
-        """The graph's ATen graphs are watched in its place."""
-        self._by_aten.add(hooks.compilation_id())
+        """Compiles a Dynamo graph that is not recorded, and watches its ATen graphs in its place.
+
+        If none reaches Inductor, the graph is reported as skipped for `reason`.
+        """
+        self._watched_as_aten.add(hooks.compilation_id())
         before, covered = self._thread.aten_graphs, False
         try:
             with hooks.without_autograd_cache():
@@ -133,16 +135,17 @@ class Session:
         if not connection or connection.options.stage in ("dynamo", "aoti") or outer not in (None, "dynamo"):
             return compile(), None
         if not outer and not keywords.get("is_backward"):
-            self._by_aten.add(hooks.compilation_id())
-        alone = not outer and hooks.compilation_id() in self._by_aten
+            self._watched_as_aten.add(hooks.compilation_id())
+        replaces_dynamo_graph = not outer and hooks.compilation_id() in self._watched_as_aten
         try:
             with torch.no_grad():
                 recording = Recording(module, examples, "aot", Backend("inductor"), aten=keywords)
         except Exception as error:
-            if alone:
-                connection.send(events.Skipped(None, f"an ATen graph cannot be saved: {reason_of(error)}"))
+            if replaces_dynamo_graph:
+                reason = cannot_be_saved("an ATen graph", compiled_function_of(module), error)
+                connection.send(events.Skipped(None, reason))
             return compile(), None
-        if alone:
+        if replaces_dynamo_graph:
             self._thread.aten_graphs += 1
             compiled, graph = self._compile(connection, recording, examples, compile)
             return compiled, functools.partial(self._call, graph)
@@ -155,10 +158,14 @@ class Session:
         connection = self._connected()
         if not connection or connection.options.stage not in ("auto", "aoti"):
             return compile(), None
+        exported = None
         try:
-            recording = Recording(module(), examples, "aoti", Backend("inductor", options=options))
+            recording = Recording(
+                exported := module(), examples, "aoti", Backend("inductor", options=options)
+            )
         except Exception as error:
-            connection.send(events.Skipped(None, f"an exported graph cannot be saved: {reason_of(error)}"))
+            reason = cannot_be_saved("the exported graph", compiled_function_of(exported), error)
+            connection.send(events.Skipped(None, reason))
             return compile(), None
         package, graph = self._compile(connection, recording, examples, compile)
         return package, hooks.Exported(
@@ -173,9 +180,8 @@ class Session:
         )
 
     def tracing_failed(self, tracer: str, error: BaseException) -> None:
-        if self._thread.compiling or was_reported(error) or not (connection := self._connected()):
-            return
-        connection.send(tracing_failure(tracer, error))
+        if not self._thread.compiling and not was_reported(error) and (connection := self._connected()):
+            connection.send(tracing_failure(tracer, error))
 
     def _compile(
         self,
@@ -191,13 +197,16 @@ class Session:
         graph.compiled_with = (call, identities(examples))
         self._thread.compiling = recording.stage
         try:
-            return self._guarded(call, events.COMPILING, COMPILE, compile), graph
+            return self._run_watched(call, events.COMPILING, COMPILE, compile), graph
         finally:
             self._thread.compiling, call.arguments = None, ()
 
     def _load(self, graph: Graph, load: Callable[[], Any]) -> Any:
-        call = graph.compiled_with and graph.compiled_with[0]
-        return self._guarded(call, events.RUNNING, LOAD, load) if call else load()
+        return (
+            self._run_watched(graph.compiled_with[0], events.RUNNING, LOAD, load)
+            if graph.compiled_with
+            else load()
+        )
 
     def _call(self, graph: Graph, compiled: Compiled, arguments: Sequence[Any]) -> Any:
         connection = self._connected()
@@ -208,15 +217,15 @@ class Session:
         self._backward.finish_abandoned()
         graph.calls += 1
         call = Call(graph, graph.calls, arguments)
-        if not graph.is_due(call.id.call, arguments):
-            outputs = self._guarded(call, events.RUNNING, RUN, compiled, *arguments)
+        if not graph.should_check(call.id.call, arguments):
+            outputs = self._run_watched(call, events.RUNNING, RUN, compiled, *arguments)
         else:
-            outputs = self._checked(call, compiled)
+            outputs = self._save_and_call(call, compiled)
         if not self._backward.follow(call, outputs):
             call.finish()
         return outputs
 
-    def _checked(self, call: Call, compiled: Compiled) -> Any:
+    def _save_and_call(self, call: Call, compiled: Compiled) -> Any:
         graph = call.graph
         earlier, graph.compiled_with = graph.compiled_with, None
         if (
@@ -231,7 +240,7 @@ class Session:
             call.save()
         outer, self._thread.running = self._thread.running, call
         try:
-            outputs = self._guarded(call, events.RUNNING, RUN, compiled, *call.arguments)
+            outputs = self._run_watched(call, events.RUNNING, RUN, compiled, *call.arguments)
         finally:
             self._thread.running = outer
         if call.saved and graph.connection.options.accuracy:
@@ -245,7 +254,7 @@ class Session:
         with _falling_back_on(recording, arguments):
             return compiled()
 
-    def _guarded(
+    def _run_watched(
         self, call: Call, activity: int, phase: str, function: Callable[..., Any], *arguments: Any
     ) -> Any:
         slot = call.graph.connection.slot()

@@ -18,11 +18,14 @@ def install(modules: list[str]) -> None:
         for module in modules:
             importlib.import_module(module).activate()
 
-    sys.meta_path.insert(0, _Trigger(activate))
+    sys.meta_path.insert(0, _AfterCompilerImport(activate))
 
 
-class _Trigger(importlib.abc.MetaPathFinder):
-    """Acts when the outermost import of a torch module ends, since torch's modules import each other in circles."""
+class _AfterCompilerImport(importlib.abc.MetaPathFinder):
+    """An import hook that runs an action once torch's compiler has been imported.
+
+    It waits for the outermost import of a torch module to end, since torch's modules import each other in cycles.
+    """
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action: Callable[[], None] | None = action
@@ -53,7 +56,7 @@ class _Trigger(importlib.abc.MetaPathFinder):
             ready = not self._depth and not {"torch._dynamo", "torch._inductor"}.isdisjoint(sys.modules)
             action, self._action = (self._action, None) if ready else (None, self._action)
         if action:
-            # Python does this once we return, and the action may need it sooner.
+            # Python binds a submodule to its parent only after we return, and the action may need that sooner.
             parent, _, child = module.__name__.rpartition(".")
             if parent:
                 setattr(sys.modules[parent], child, sys.modules[module.__name__])

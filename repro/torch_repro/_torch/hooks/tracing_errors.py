@@ -1,4 +1,4 @@
-"""Inside the program: what an error of Dynamo or torch.export says, and the call to try in eager."""
+"""Reports an error of Dynamo or torch.export, with the operation that it failed on, to be tried in eager."""
 
 import contextlib
 import traceback
@@ -29,10 +29,10 @@ def tracing_failure(tracer: str, error: BaseException) -> events.TracingFailed:
     ]
     frames = [frame for frame in stack if is_users(frame.filename)]
     source = source_line(frames[-1].filename, frames[-1].lineno) if frames else ""
-    where = f" at {source}" * bool(source)
+    where = f" at {source}" if source else ""
     reason = f"{tracer} failed in tracing{where}, so there is no graph to save: {messages.error_line(error)}"
     if failed_calls.raised_by_program(error):
-        reason += ". It followed the program into an exception, so see first whether eager raises that too"
+        reason += ". The traced code itself raised an exception, so first check whether eager raises it too"
     snapshot = None
     with contextlib.suppress(Exception), tensors.unobserved():
         if call := failed_calls.failed_call(error):
@@ -42,18 +42,18 @@ def tracing_failure(tracer: str, error: BaseException) -> events.TracingFailed:
 
 
 def _case_of(call: failed_calls.FailedCall, source: str, references: ObjectNames) -> Case:
-    """The call alone. The tracer's tensors have no values, so those are made up."""
+    """Builds a case of the failed operation alone. The tracer's tensors have no values, so those are made up."""
     inputs: dict[str, Input] = {}
 
     def argument(value: Any) -> Any:
         if isinstance(value, torch.SymInt):
-            return _known(value)
+            return _concrete_size(value)
         if not isinstance(value, torch.Tensor):
             return references.argument(value)
         if tensors.is_wrapper(value) or value.layout != torch.strided:
             raise UnsavableError("only a plain tensor can be made up")
         for size in value.shape:
-            _known(size)
+            _concrete_size(size)
         inputs[name := f"x{len(inputs)}"] = layout_of(
             value, Randn(0) if value.is_floating_point() else Full(0)
         )
@@ -69,12 +69,11 @@ def _case_of(call: failed_calls.FailedCall, source: str, references: ObjectNames
         default_dtype=str(torch.get_default_dtype()).removeprefix("torch."),
         process_groups=references.process_groups,
     )
-    code = references.code
     graph = Function("graph", tuple(inputs), (node,), ())
-    return Case(graph, inputs, imports=code.imports, prelude=code.prelude, state=state)
+    return Case(graph, inputs, imports=references.code.imports, prelude=references.code.prelude, state=state)
 
 
-def _known(size: Any) -> int:
+def _concrete_size(size: Any) -> int:
     if (value := symbols.hint_of(size) if isinstance(size, torch.SymInt) else size) is None:
         raise UnsavableError("a size depends on the data")
     return value
