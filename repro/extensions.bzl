@@ -15,7 +15,7 @@ def _repro_impl(module_ctx):
 
     stores = [tag for module in module_ctx.modules if module.is_root for tag in module.tags.blob_store]
     if len(stores) > 1:
-        fail("A workspace has one repro.blob_store(): list its mirrors in `urls`.")
+        fail("repro.blob_store() is called more than once: keep one call, and list its mirrors in `urls`.")
     for store in stores:
         blob_hub(name = "torch_repro_blobs", index = store.index, urls = store.urls)
         declare_blobs(read_index(module_ctx, store.index), store.urls)
@@ -26,7 +26,7 @@ repro = module_extension(
     tag_classes = {
         "blob_store": tag_class(attrs = BLOB_STORE_ATTRS, doc = "Where pushed blobs are fetched from."),
         "toolchain": tag_class(
-            attrs = TOOLCHAIN_ATTRS | {"name": attr.string(mandatory = True, doc = "What `--//repro:toolchain` calls it.")},
+            attrs = TOOLCHAIN_ATTRS | {"name": attr.string(mandatory = True, doc = "The name by which `--//repro:toolchain` selects it.")},
             doc = "A pinned CPython, torch and C++ compiler, fetched when a target first needs it.",
         ),
     },

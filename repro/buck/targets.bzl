@@ -1,4 +1,4 @@
-"""The four targets of a repro."""
+"""Declares the four Buck2 targets of a repro."""
 
 _ENGINE = "rules_repro//repro:engine"
 _JOBS = 4
@@ -10,7 +10,7 @@ def _setting(key, default = None):
     return native.read_root_config("torch_repro", key, default)
 
 def _toolchain(torch):
-    """The version to run on, and the library that has it."""
+    """Returns the version of torch to run on, and the library that provides it."""
     libraries = dict([entry.split("=", 1) for entry in _setting("toolchains", "").split(" ") if entry])
     version = _setting("toolchain", torch)
     if version not in libraries:
@@ -65,17 +65,17 @@ def torch_repro(
 
     Args:
       name: The repro's name.
-      src: repro.py.
-      manifest: repro.yaml.
-      torch: The torch.__version__ that it was captured with, which picks the toolchain.
-      data: The blobs.
-      device: "cuda" asks for a GPU.
+      src: The repro's repro.py.
+      manifest: The repro's repro.yaml.
+      torch: The torch.__version__ that the repro was captured with, which picks the toolchain.
+      data: The repro's blobs (its saved tensors).
+      device: The type of device that the repro needs. "cuda" asks for a GPU.
       deps: The libraries that repro.py imports.
       rounds: How many actions a minification is spread over.
-      local_only: Keeps it off remote executors and caches.
+      local_only: Keeps the repro off remote executors and caches.
       exec_properties: The remote properties of the gate.
-      labels: For all four targets.
-      visibility: For all four targets.
+      labels: The labels of all four targets.
+      visibility: The visibility of all four targets.
     """
     version, toolchain = _toolchain(torch)
     program, files, gated = ["_{}.{}".format(name, part) for part in ["program", "files", "gated"]]
@@ -87,7 +87,7 @@ def torch_repro(
         deps = [_ENGINE, toolchain] + deps,
     )
 
-    # A checkout may lack the git-ignored blobs, which is for the engine to explain.
+    # A checkout may lack the git-ignored blobs, which the command reports when it needs them.
     resources = {"repro.py": src, "repro.yaml": manifest} | {path: path for path in native.glob(data)}
     minified = {path: path for path in native.glob(["minified/repro.*", "minified/storages/*"])}
     native.filegroup(name = files, srcs = resources, copy = False)

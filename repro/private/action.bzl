@@ -1,4 +1,4 @@
-"""A command of a program as a cached build action."""
+"""Runs a torch-repro command on a repro as a cached build action."""
 
 load(":flags.bzl", "FlagInfo")
 load(":placement.bzl", "EXEC_GROUPS", "exec_group_for")
@@ -29,7 +29,7 @@ def _run(ctx, arguments, inputs, outputs, message):
     )
 
 def _minify(ctx, result, summary):
-    """Executors kill long actions, so each round spends a budget of verdicts and hands on what it has."""
+    """Minifies in rounds, because executors kill long actions. Each runs some trials and hands on its result."""
     rounds = ctx.attr.rounds
     if rounds < 1:
         fail("`rounds` must be 1 or more.")
@@ -62,7 +62,7 @@ torch_repro_action = rule(
         "command": attr.string(values = ["analyze", "minify", "verdict"], doc = "What to do with the repro."),
         "minified": attr.label(allow_single_file = True, doc = "The `.minify` target, whose result `analyze` reads."),
         # The bug belongs to the libraries as the user builds them, not as tools are built.
-        "program": attr.label(executable = True, cfg = "target", providers = [ProgramInfo], doc = "The engine."),
+        "program": attr.label(executable = True, cfg = "target", providers = [ProgramInfo], doc = "The `program` target to run."),
         "rounds": attr.int(doc = "How many actions a minification is spread over."),
         "_queries": attr.label(default = "//repro:queries_per_round"),
     },

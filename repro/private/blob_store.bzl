@@ -1,4 +1,4 @@
-"""Pushed blobs as declared inputs: a repository for each, so that only those in use are fetched."""
+"""Makes pushed blobs declared inputs. Each has its own repository, so that only those in use are fetched."""
 
 # The generated hub loads this file.
 visibility("public")
@@ -11,14 +11,14 @@ BLOB_STORE_ATTRS = {
 _PREFIX = "torch_repro_blob_"
 
 def read_index(ctx, index):
-    """The digests in an index.
+    """Reads the digests that an index lists.
 
     Args:
       ctx: A repository or module context.
       index: The label of the file.
 
     Returns:
-      A sorted list without repeats, which a union merge leaves behind.
+      A sorted list of digests. The duplicates that git's union merge leaves in the file are dropped.
     """
     digests = {line.strip(): None for line in ctx.read(index).splitlines() if line.strip()}
     for digest in digests:

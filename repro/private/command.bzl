@@ -1,4 +1,4 @@
-"""One command of a program, to run or to test."""
+"""Rules that run one torch-repro command, as an executable or as a test."""
 
 load(":paths.bzl", "FIND_RUNFILES", "runfiles_path", "shell_words")
 load(":placement.bzl", "EXEC_GROUPS", "exec_group_for")
@@ -29,22 +29,22 @@ def _command_impl(ctx):
     return [DefaultInfo(executable = script, files = depset([script] + ctx.files.manifest), runfiles = runfiles)]
 
 _ATTRS = {
-    "command": attr.string_list(doc = "The first arguments."),
+    "command": attr.string_list(doc = "The leading arguments, such as the name of the command."),
     "data": attr.label_list(allow_files = True, doc = "Files that this command alone reads."),
     "known": attr.label_list(doc = "Repros whose manifests are passed as --known."),
     "main": attr.label(allow_files = True, doc = "A Python file or an executable, passed last."),
-    "manifest": attr.label(allow_single_file = True, doc = "What `known` finds in this target."),
-    "program": attr.label(executable = True, cfg = "target", providers = [ProgramInfo], doc = "The engine."),
+    "manifest": attr.label(allow_single_file = True, doc = "The manifest that this target provides to a test's `known`."),
+    "program": attr.label(executable = True, cfg = "target", providers = [ProgramInfo], doc = "The `program` target to run."),
 }
 
 command = rule(implementation = _command_impl, attrs = _ATTRS, executable = True)
 
-# A rule's tests have one execution group, so each placement needs a rule.
+# A rule's tests have one execution group, so tests with and without a GPU need a rule each.
 _gpu_test = rule(implementation = _command_impl, attrs = _ATTRS, test = True, exec_groups = {"test": EXEC_GROUPS["gpu"]})
 _cpu_test = rule(implementation = _command_impl, attrs = _ATTRS, test = True, exec_groups = {"test": EXEC_GROUPS["no_gpu"]})
 
 def command_test(name, device, tags, **kwargs):
-    """A command as a test. One that needs a GPU is tagged `gpu`, for --test_tag_filters."""
+    """Declares a test that runs a command. One that needs a GPU is tagged `gpu`, for --test_tag_filters."""
     if exec_group_for(device) == "gpu":
         _gpu_test(name = name, tags = tags + ([] if "gpu" in tags else ["gpu"]), **kwargs)
     else:

@@ -20,21 +20,21 @@ def compile_test(
         tags = [],
         timeout = "long",
         **kwargs):
-    """Runs a program under capture, and fails on a failure that `known` does not list.
+    """Runs a program under capture, and fails if it has a failure that `known` does not list.
 
     Args:
       name: The test's name.
       main: A Python file, or an executable target.
       known: The `torch_repro` targets of the failures that are allowed.
       deps: The libraries that the program imports.
-      data: The files that it reads.
+      data: The files that the program reads.
       torch: The torch.__version__ to run on. By default, that of the first declared toolchain.
-      device: "cuda" asks for a GPU platform.
+      device: The type of device that the program needs. "cuda" asks for a GPU platform.
       runner: A `torch_repro_runner`, to use in place of a toolchain.
       max_graph_breaks: Fail on more graph breaks than this.
       max_recompiles: Fail on more recompiles than this.
-      tags: The test's.
-      timeout: The test's.
+      tags: The test's tags.
+      timeout: The test's timeout.
       **kwargs: Common attributes of tests, such as `args`, which go to the program.
     """
     engine = "_{}.program".format(name)

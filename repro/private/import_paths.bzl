@@ -1,4 +1,4 @@
-"""The directories that a library expects on sys.path.
+"""Collects the directories that a library expects on sys.path.
 
 Reading `imports` through an aspect serves every kind of py_library, with no dependency on rules_python.
 """

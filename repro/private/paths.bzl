@@ -1,4 +1,4 @@
-"""Paths and words as a launcher script needs them."""
+"""Formats runfiles paths and shell words for launcher scripts."""
 
 visibility("//repro/...")
 
@@ -13,7 +13,7 @@ def package_path(label, workspace_name):
 def shell_words(words):
     return " ".join(["'" + word.replace("'", "'\\''") + "'" for word in words])
 
-# A script that another one calls has no tree of its own, and uses its caller's.
+# A script that another one calls has no runfiles tree of its own, and uses its caller's.
 FIND_RUNFILES = """\
 if [ -d "$0.runfiles" ]; then RUNFILES_DIR=$0.runfiles; fi
 RUNFILES_DIR=$(cd "$RUNFILES_DIR" && pwd) || exit 125

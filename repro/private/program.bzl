@@ -1,4 +1,4 @@
-"""The engine as an executable, tied to a torch, the user's libraries and perhaps a repro."""
+"""Makes torch-repro an executable that is tied to one torch, the user's libraries and optionally a repro."""
 
 load(":flags.bzl", "FlagInfo")
 load(":import_paths.bzl", "ImportPathsInfo", "import_paths")
@@ -17,7 +17,10 @@ fi
 """
 
 def _may_travel(ctx):
-    """A file that exists once the manifest is known to allow it. The engine would find out after the upload."""
+    """Returns a file that is built only if the manifest lets the repro leave this machine.
+
+    The check is a local action, because the command itself would find out only after the upload.
+    """
     stamp = ctx.actions.declare_file(ctx.label.name + ".may_travel")
     ctx.actions.run_shell(
         inputs = [ctx.file.manifest],
@@ -32,7 +35,7 @@ def _may_travel(ctx):
     return stamp
 
 def _repro(ctx):
-    """The arguments that name the repro, and the runfiles that make it one directory."""
+    """Returns the arguments that name the repro, and the runfiles that lay it out as one directory."""
     directory = package_path(ctx.label, ctx.workspace_name)
     layout = {"repro.py": ctx.file.src, "repro.yaml": ctx.file.manifest}
     layout.update({"storages/" + file.basename: file for file in ctx.files.blobs})
@@ -89,11 +92,11 @@ program = rule(
         "deps": attr.label_list(allow_files = True, aspects = [import_paths], doc = "Libraries to put on sys.path."),
         "device": attr.string(default = "cpu", doc = "The type of device that is needed."),
         "local_only": attr.bool(doc = "Whether the targets are kept off remote executors and caches."),
-        "manifest": attr.label(allow_single_file = True, doc = "repro.yaml."),
-        "runner": attr.label(executable = True, cfg = "target", doc = "Brings its own Python and torch."),
-        "src": attr.label(allow_single_file = True, doc = "repro.py."),
-        "toolchain": attr.label(providers = [TorchToolchainInfo], doc = "Used unless there is a runner and no flag."),
-        "torch": attr.string(doc = "The torch.__version__ to insist on."),
+        "manifest": attr.label(allow_single_file = True, doc = "The repro's repro.yaml."),
+        "runner": attr.label(executable = True, cfg = "target", doc = "A runner, which brings its own Python and torch."),
+        "src": attr.label(allow_single_file = True, doc = "The repro's repro.py."),
+        "toolchain": attr.label(providers = [TorchToolchainInfo], doc = "The toolchain. A runner overrides it, unless --//repro:toolchain is set."),
+        "torch": attr.string(doc = "The torch.__version__ to require."),
         "_engine": attr.label(default = "//repro:engine"),
         "_main": attr.label(default = "//repro:runner.py", allow_single_file = True),
         "_template": attr.label(default = ":program.sh.tpl", allow_single_file = True),

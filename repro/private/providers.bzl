@@ -1,9 +1,9 @@
-"""What the rules tell each other."""
+"""The providers that the rules pass to each other."""
 
 visibility("//repro/...")
 
 TorchToolchainInfo = provider(
-    doc = "A prefix that holds CPython, torch and perhaps g++.",
+    doc = "An installation prefix that holds CPython, torch and optionally g++.",
     fields = {
         "files": "depset[File]: the whole prefix.",
         "host_compiler": "bool: whether g++ is the host's.",
@@ -13,10 +13,10 @@ TorchToolchainInfo = provider(
 )
 
 ProgramInfo = provider(
-    doc = "The engine, set up for one torch and perhaps one repro.",
+    doc = "The torch-repro executable, set up for one torch and optionally one repro.",
     fields = {
         "device": "str: the device that it needs.",
         "host_environment": "bool: whether it needs the PATH that Bazel gives to actions.",
-        "toolchain_files": "depset[File]: to be had as runfiles or as an action's inputs.",
+        "toolchain_files": "depset[File]: the toolchain, to add to runfiles or to an action's inputs.",
     },
 )

@@ -1,7 +1,7 @@
-"""Which toolchain a target gets.
+"""Chooses the toolchain that a target gets.
 
 Bazel's own resolution cannot depend on an attribute without a transition, which would build the user's
-libraries once more for each version. So the hub has a `select` for each.
+libraries once more for each version. So @torch_repro_toolchains has a `select` for each version.
 """
 
 load("@torch_repro_toolchains//:versions.bzl", "VERSIONS")
@@ -9,12 +9,16 @@ load("@torch_repro_toolchains//:versions.bzl", "VERSIONS")
 visibility("//repro/...")
 
 def choose_toolchain(torch = None, runner = None):
-    """The toolchain that the flag names. Without it: none for a runner, that of `torch`, or the first declared."""
+    """Returns the label of a target's toolchain.
+
+    That is the one that --//repro:toolchain names. Without the flag, a target with a runner gets none, and any
+    other gets the one with the version `torch`, or the first declared if `torch` is not given.
+    """
     wanted = None if runner else torch or VERSIONS.values()[0]
     return Label("@torch_repro_toolchains//:for_" + (wanted if wanted in VERSIONS.values() else ""))
 
 def flagged_version(flag):
-    """torch's version in the toolchain that the flag names."""
+    """Returns the version of torch in the toolchain that the flag names."""
     if flag not in VERSIONS and flag not in VERSIONS.values():
         fail(missing_toolchain("--@rules_repro//repro:toolchain", flag))
     return VERSIONS.get(flag, flag)

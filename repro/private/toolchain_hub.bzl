@@ -1,4 +1,4 @@
-"""@torch_repro_toolchains, which lists the toolchains and downloads none."""
+"""Declares the hub repository @torch_repro_toolchains, which lists the toolchains and downloads none."""
 
 load(":toolchain_repository.bzl", "toolchain_repository")
 
@@ -33,7 +33,7 @@ def _toolchain_hub_impl(rctx):
     for name, lock in zip(rctx.attr.names, rctx.attr.locks):
         content = json.decode(rctx.read(Label(lock)), default = None)
         if type(content) != "dict" or sorted(content) != ["compiler", "python", "torch", "wheels"]:
-            fail("{} is not a lock: make one with `bazel run @rules_repro//repro:lock`.".format(lock))
+            fail("{} is not a toolchain lock file: make one with `bazel run @rules_repro//repro:lock`.".format(lock))
         versions[name] = content["torch"]
         choices[name] = "@{}{}//:toolchain".format(_PREFIX, name)
         choices.setdefault(content["torch"], choices[name])
@@ -55,7 +55,7 @@ def declare_toolchains(declared):
     """Declares a repository for each toolchain, and the hub.
 
     Args:
-      declared: From a name to the attributes of `toolchain_repository`. They win over the shipped ones.
+      declared: Maps each name to the attributes of `toolchain_repository`. These override the shipped ones.
     """
     toolchains = dict(declared)
     for name in _SHIPPED:

@@ -1,4 +1,4 @@
-"""Installs a lock into one prefix, whose bytes are the same wherever it is, so that caches hit."""
+"""Installs the packages of a lock file into one prefix. Its bytes do not depend on its path, so caches hit."""
 
 visibility("//repro/...")
 
@@ -62,7 +62,7 @@ def _run(rctx, arguments, problem):
 def _install_conda(rctx, packages):
     micromamba = rctx.which("micromamba")
     if not micromamba:
-        fail("micromamba is not on PATH, and the toolchain's CPython and g++ are installed with it.")
+        fail("micromamba is not on PATH, and the toolchain's CPython and g++ are installed with it: install micromamba.")
     _run(rctx, [
         micromamba,
         "create",

@@ -30,18 +30,18 @@ def torch_repro(
 
     Args:
       name: The repro's name.
-      src: repro.py.
-      manifest: repro.yaml.
-      torch: The torch.__version__ that it was captured with, which picks the toolchain.
-      data: The blobs, and any other file that it reads.
-      device: "cuda" asks for a GPU platform.
+      src: The repro's repro.py.
+      manifest: The repro's repro.yaml.
+      torch: The torch.__version__ that the repro was captured with, which picks the toolchain.
+      data: The repro's blobs (its saved tensors), and any other file that it reads.
+      device: The type of device that the repro needs. "cuda" asks for a GPU platform.
       deps: The libraries that repro.py imports.
       runner: A `torch_repro_runner`, to use in place of a toolchain.
       rounds: How many actions a minification is spread over.
-      local_only: Keeps it off remote executors and caches.
-      exec_properties: Added to those of the platform.
-      tags: For all four targets.
-      timeout: The gate's.
+      local_only: Keeps the repro off remote executors and caches.
+      exec_properties: Execution properties to add to those of the platform.
+      tags: The tags of all four targets.
+      timeout: The timeout of `name.test`.
       **kwargs: Common attributes, such as `visibility`, for all four targets.
     """
     tags = tags + (["no-remote"] if local_only and "no-remote" not in tags else [])
@@ -49,7 +49,7 @@ def torch_repro(
     private = kwargs | {"tags": manual, "visibility": ["//visibility:private"]}
     engine = "_{}.program".format(name)
 
-    # A checkout may lack the git-ignored blobs. That is for the engine to explain, and must not break `//...`.
+    # A checkout may lack the git-ignored blobs. That must not break `//...`, so the command reports it instead.
     present = {path: None for path in native.glob(["storages/*"], allow_empty = True)}
     program(
         name = engine,

@@ -1,4 +1,4 @@
-"""The engine on a monorepo's own Python and torch."""
+"""Runs torch-repro on a monorepo's own Python and torch."""
 
 visibility("//repro/...")
 
@@ -6,11 +6,11 @@ def torch_repro_runner(name, py_binary, deps = [], data = [], env = {}, **kwargs
     """Declares the `torch-repro` command as one of the workspace's own Python binaries.
 
     Args:
-      name: What repros give as their `runner`.
+      name: The name that repros give as their `runner`.
       py_binary: The workspace's `py_binary` rule or macro.
       deps: torch, pyyaml, bazel-runfiles, jinja2, and the libraries that repros import.
       data: Further run-time files.
-      env: Further variables for `bazel run`.
+      env: Further environment variables for `bazel run`.
       **kwargs: Passed to `py_binary`.
     """
     main = Label("//repro:runner.py")

@@ -23,9 +23,9 @@ def capture(
     calls: range = range(0),
     timeout: float | None = None,
 ) -> AbstractContextManager[CaptureSummary]:
-    """Captures what is compiled inside a `with` block, as `torch-repro capture` does for a program.
+    """Captures the failures of what is compiled in a `with` block, as `torch-repro capture` does for a program.
 
-    Once the block has ended, its value has `repros`, `graphs`, `checked` and `skipped`.
+    The `as` value is a summary. Once the block has ended, it has `repros`, `graphs`, `checked` and `skipped`.
     """
     from pathlib import Path
 
@@ -36,7 +36,7 @@ def capture(
 
 
 def load(path: str | os.PathLike[str]) -> LoadedRepro:
-    """Opens a repro directory."""
+    """Opens a repro directory, so that its graph and inputs can be used in the caller's own process."""
     from pathlib import Path
 
     from torch_repro._torch.loaded_repro import LoadedRepro

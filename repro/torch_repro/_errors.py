@@ -5,7 +5,7 @@ from enum import IntEnum
 
 
 class Exit(IntEnum):
-    """1 is left to Python's own errors, so that a broken script never reads as the bug."""
+    """The exit statuses. 1 is left to Python's own errors, so that a broken script is never taken for the bug."""
 
     OK = 0
     BAD_INPUT = 2
@@ -16,7 +16,10 @@ class Exit(IntEnum):
 
 
 class ReproError(Exception):
-    """Bad arguments or a bad repro. The message is one sentence that names the file and the cause."""
+    """An error that ends a command: unless a subclass says otherwise, the arguments or the repro are bad.
+
+    The message is one sentence that names the file and the cause.
+    """
 
     status = Exit.BAD_INPUT
 
@@ -28,7 +31,7 @@ class DoesNotFail(ReproError):
 
 
 class CannotJudge(ReproError):
-    """The environment is broken, or eager fails too."""
+    """No verdict can be given, because the environment is broken or eager fails too."""
 
     status = Exit.UNJUDGED
 
@@ -38,7 +41,7 @@ class MachineFault(CannotJudge):
 
 
 class InternalError(ReproError):
-    """Has the traceback of a bug in torch-repro itself. That says nothing about a repro, so it is never a verdict."""
+    """A bug in torch-repro itself, with its traceback. It says nothing about the repro, so it is never a verdict."""
 
     status = Exit.UNJUDGED
 
@@ -49,8 +52,15 @@ class InternalError(ReproError):
         )
 
 
-def system_error(error: OSError, subject: object = None) -> ReproError:
-    """A full disk is the machine's fault, and a place that cannot be used is the argument's."""
+def system_error(error: OSError, path: object = None) -> ReproError:
+    """Converts an OSError to a ReproError, which names `path` if the error has no file name of its own.
+
+    A full disk is the machine's fault, whereas a path that cannot be used is a bad argument.
+    """
     exhausted = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
-    where = f"{name}: " if (name := error.filename or subject) else ""
+    where = f"{name}: " if (name := error.filename or path) else ""
     return (CannotJudge if exhausted else ReproError)(f"{where}{error.strerror or error}.")
+
+
+def as_repro_error(error: ReproError | OSError, path: object = None) -> ReproError:
+    return system_error(error, path) if isinstance(error, OSError) else error

@@ -1,4 +1,4 @@
-"""All that a generated repro.py uses of this package. Stored repros depend on it, so it only ever grows."""
+"""The API that a generated repro.py imports. Stored repros depend on it, so names are added and never removed."""
 
 import sys
 from typing import Any
@@ -17,28 +17,28 @@ def main(file: str) -> None:
 
 
 def instance(cls: type[Any], attributes: dict[str, Any]) -> Any:
-    """An object with these attributes, made without calling its constructor."""
+    """Creates an instance of `cls` with these attributes, without calling its constructor."""
     made = object.__new__(cls)
     vars(made).update(attributes)
     return made
 
 
 def process_group(name: str) -> Any:
-    """The stand-in for one of the manifest's `process_groups`."""
+    """Returns the stand-in for the process group of this name in the manifest's `process_groups`."""
     from torch_repro._torch.compat import groups
 
     return groups.find_group(name)
 
 
 def triton_kernel(kernel: Any) -> int:
-    """The number by which a graph calls a user's Triton kernel."""
+    """Registers a user's Triton kernel, and returns the index by which a graph calls it."""
     from torch_repro._torch.compat import ops
 
     return ops.register_triton_kernel(kernel)
 
 
 def triton_constants(constants: dict[str, Any]) -> int:
-    """The number by which a graph passes constants to a user's Triton kernel."""
+    """Registers the constant arguments of a user's Triton kernel, and returns the index by which a graph passes them."""
     from torch_repro._torch.compat import ops
 
     return ops.register_triton_constants(constants)

@@ -11,7 +11,7 @@ _MARK = "torch-repro-action-error "
 
 
 class ActionError(NamedTuple):
-    """`package` is that of the action's repro, as in `//repros/name`."""
+    """Why an action failed. `package` is the package of the action's repro, as in `//repros/name`."""
 
     package: str
     status: int
@@ -22,7 +22,7 @@ class ActionError(NamedTuple):
 
 
 def read_action_error(line: str) -> ActionError | None:
-    """None for any other line of a build's output."""
+    """Parses a line that `ActionError.as_line` made. Returns None for any other line of a build's output."""
     with contextlib.suppress(ValueError, TypeError):
         if line.startswith(_MARK):
             return ActionError(**json.loads(line.removeprefix(_MARK)))

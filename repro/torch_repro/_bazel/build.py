@@ -1,4 +1,4 @@
-"""Builds one action target for each of many repros, all at once."""
+"""Builds an action target for each of many repros, in a single `bazel build`."""
 
 import contextlib
 import json
@@ -33,7 +33,7 @@ _FLAGS = (
 
 @dataclass(frozen=True)
 class Built:
-    """`summary` is the action's --json object, and `directory` its --out."""
+    """The outputs of an action that succeeded: `summary` is its --json object, and `directory` its --out."""
 
     summary: dict[str, Any]
     directory: Path
@@ -67,7 +67,7 @@ def build(client: Client, labels: Sequence[str], *flags: str) -> dict[str, Built
 
 
 class _Log:
-    """What a build says: Bazel's lines, its events, and the lines of actions that still run."""
+    """Collects the output of a build: Bazel's own lines, its build events, and the lines of running actions."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -89,16 +89,19 @@ class _Log:
 
     @contextlib.contextmanager
     def following_actions(self) -> Iterator[None]:
-        """Bazel shows an action's output at its end. Until then a local one's is in a file, if all goes well."""
+        """Shows the lines of local actions while they run, as far as possible.
+
+        Bazel prints an action's output only when it ends. Until then, that of a local action is usually in a file.
+        """
         done = threading.Event()
 
         def follow() -> None:
             root = None
             while not done.wait(_POLL_SECONDS):
-                root = root or _execution_root(self.events())
-                for path in root.glob("bazel-out/_tmp/actions/stderr-*") if root else ():
-                    for line in filter(_ACTION_LINE.match, _whole_lines(path)):
-                        self.show(line)
+                if root := root or _execution_root(self.events()):
+                    for path in root.glob("bazel-out/_tmp/actions/stderr-*"):
+                        for line in filter(_ACTION_LINE.match, _whole_lines(path)):
+                            self.show(line)
 
         thread = threading.Thread(target=follow)
         thread.start()
@@ -121,17 +124,17 @@ def _execution_root(events: list[dict[str, Any]]) -> Path | None:
 
 
 def _outcome(label: str, events: list[dict[str, Any]], errors: dict[str, ActionError]) -> Built | Failed:
-    def about(kind: str) -> list[dict[str, Any]]:
+    def target_events(kind: str) -> list[dict[str, Any]]:
         return [event for event in events if event["id"].get(kind, {}).get("label", "").lstrip("@") == label]
 
     package, _, name = label.partition(":")
     root = _execution_root(events)
-    if root and any(event.get("completed", {}).get("success") for event in about("targetCompleted")):
+    if root and any(event.get("completed", {}).get("success") for event in target_events("targetCompleted")):
         wanted = f"{package}/{name}.json".lstrip("/")
         files = (file for event in events for file in event.get("namedSetOfFiles", {}).get("files", ()))
         summary = root.joinpath(*next(file["pathPrefix"] for file in files if file["name"] == wanted), wanted)
         return Built(json.loads(summary.read_text()), summary.with_name(name))
-    if about("actionCompleted"):
+    if target_events("actionCompleted"):
         if error := errors.get(package):
             return Failed(error.status, error.message)
         return Failed(Exit.UNJUDGED, f"The action of {label} did not finish: Bazel's reason is above.")

@@ -1,4 +1,4 @@
-"""Bazel, as the user started it."""
+"""Runs Bazel again with the program, startup options and flags that the user started it with."""
 
 import json
 import os
@@ -12,10 +12,11 @@ from torch_repro._targets.workspace import BAZEL, Workspace
 from torch_repro._targets.writer import RUNNER_VARIABLE
 
 # `bazel run` tells its program nothing of its own command line, so a launcher such as tools/bazel does.
-_PROGRAM_VARIABLE, _ARGUMENTS_VARIABLE = "TORCH_REPRO_BAZEL", "TORCH_REPRO_BAZEL_ARGV"
+_PROGRAM_VARIABLE = "TORCH_REPRO_BAZEL"
+_ARGUMENTS_VARIABLE = "TORCH_REPRO_BAZEL_ARGV"
 
-_RUN_ONLY = ("omit_run_args", "portable_paths", "run_env", "run_in_cwd", "script_path")
-_OF_THE_OUTER_RUN = (
+_RUN_ONLY_FLAGS = ("omit_run_args", "portable_paths", "run_env", "run_in_cwd", "script_path")
+_OUTER_RUN_VARIABLES = (
     "RUNFILES_",
     "PYTHON_RUNFILES",
     "PYTHONPATH",
@@ -25,7 +26,9 @@ _OF_THE_OUTER_RUN = (
 )
 
 # Taken before a toolchain is put on PATH, which would invalidate the user's cached actions.
-_ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_OF_THE_OUTER_RUN)}
+_ENVIRONMENT = {
+    name: value for name, value in os.environ.items() if not name.startswith(_OUTER_RUN_VARIABLES)
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Client:
 def _outer_command() -> list[str]:
     if _PROGRAM_VARIABLE in os.environ:
         return [os.environ[_PROGRAM_VARIABLE], *json.loads(os.environ.get(_ARGUMENTS_VARIABLE, "[]"))]
-    # Bazel's own client has become this process, but bazelisk waits for it.
+    # Bazel's client has replaced itself with this process, but bazelisk is still its parent.
     parent = Path("/proc", str(os.getppid()))
     try:
         words = os.fsdecode((parent / "cmdline").read_bytes()).split("\0")[:-1]
@@ -68,11 +71,11 @@ def _find_program(workspace: Workspace) -> str:
     for name in ("bazelisk", "bazel", str(workspace.root / "tools/bazel")):
         if found := shutil.which(name, path=_ENVIRONMENT.get("PATH")):
             return found
-    raise ReproError(f"Neither bazelisk nor bazel is on PATH: name Bazel in {_PROGRAM_VARIABLE}.")
+    raise ReproError(f"Neither bazelisk nor bazel is on PATH: set {_PROGRAM_VARIABLE} to Bazel's path.")
 
 
 def split_run_command(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The startup options and the build flags of `bazel ... run ...`."""
+    """Returns the startup options and the build flags among the arguments of `bazel ... run ...`."""
     if "run" not in arguments:
         return [], []
     start = arguments.index("run")
@@ -91,7 +94,7 @@ def split_run_command(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
         # The target followed a flag that takes no value, and was mistaken for one.
         pairs = [group for group in groups if len(group) == 2]
         max(reversed(pairs), key=lambda pair: ":" in pair[1], default=[""]).pop()
-    flags = [group for group in groups if group and not group[0].partition("=")[0].endswith(_RUN_ONLY)]
+    flags = [group for group in groups if group and not group[0].partition("=")[0].endswith(_RUN_ONLY_FLAGS)]
     return list(arguments[:start]), [word for group in flags for word in group]
 
 

@@ -1,4 +1,4 @@
-"""From what a user names to repro directories, and from those to targets."""
+"""Resolves the paths, labels and patterns that a user gives to repro directories, and those to targets."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from torch_repro._targets.writer import target_label
 
 
 def label_of(directory: Path, workspace: Workspace) -> str | None:
-    """None for a repro that this workspace's Bazel does not see."""
+    """Returns the label of the repro in `directory`, or None if this workspace's Bazel does not see it."""
     ignore = workspace.root / ".bazelignore"
     ignored = [line.strip() for line in ignore.read_text().splitlines()] if ignore.is_file() else []
     if Workspace.around(directory, BAZEL) != workspace or any(
@@ -21,7 +21,10 @@ def label_of(directory: Path, workspace: Workspace) -> str | None:
 
 
 def repros_below(directory: Path, workspace: Workspace) -> Iterator[Path]:
-    """One whose build file cannot be read is among them, so that the caller can report it and go on."""
+    """Yields the repros below `directory` that have a target.
+
+    A repro whose build file cannot be read is included, so that the caller can report it and go on.
+    """
     for path in find_repros(directory):
         try:
             has_target = bool(label_of(path, workspace))
@@ -41,7 +44,7 @@ def package_of(label: str, workspace: Workspace) -> Path:
 
 
 def directories(words: Sequence[str], workspace: Workspace) -> list[Path]:
-    """Each word is a path, a label or a pattern that ends in `...`."""
+    """Returns the repro directories that `words` name. Each is a path, a label or a pattern that ends in `...`."""
     found: list[Path] = []
     for word in words:
         path = Path(word) if Path(word).exists() else package_of(word, workspace)

@@ -1,1 +1,1 @@
-"""Where a Bazel or Buck2 target starts: reads what the build has declared, and then runs the command."""
+"""The entry point of Bazel and Buck2 targets: reads what the build has declared, and then runs the command."""

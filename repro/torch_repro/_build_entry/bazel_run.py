@@ -1,4 +1,4 @@
-"""`bazel run //repro:COMMAND`. A command that runs a repro goes through that repro's own targets."""
+"""Implements `bazel run //repro:COMMAND`. A command that runs a repro goes through that repro's own targets."""
 
 import argparse
 import contextlib
@@ -18,25 +18,25 @@ from torch_repro._cli.commands.minify import outcome_of
 from torch_repro._cli.main import main as cli
 from torch_repro._cli.terminal import Outcome, say, shown
 from torch_repro._commands.destination import DEFAULT_OUT, destination_for
-from torch_repro._commands.minify import Result
-from torch_repro._errors import Exit, ReproError, system_error
+from torch_repro._commands.minify import Result, may_await_minifying
+from torch_repro._errors import Exit, ReproError, as_repro_error
 from torch_repro._store.files import scratch
 from torch_repro._store.repro import Repro
 from torch_repro._workers.launch import installed_torch
 
-# Stands for the result's directory in what an action has to say.
+# Stands for the result's directory in an action's text.
 OUT_MARK = "<out>"
 
-_FLAG = "--bazel-flag="
-_ON_A_REPRO = ("analyze", "export", "gate", "minify", "run")
+_BAZEL_FLAG = "--bazel-flag="
+_COMMANDS_ON_A_REPRO = ("analyze", "export", "gate", "minify", "run")
 
 
 def main(argv: list[str], *, any_torch: bool) -> int:
     root = os.environ.get("BUILD_WORKSPACE_DIRECTORY")
-    if not root or not argv or argv[0] not in _ON_A_REPRO:
+    if not root or not argv or argv[0] not in _COMMANDS_ON_A_REPRO:
         return cli(argv)
-    flags = [word.removeprefix(_FLAG) for word in argv if word.startswith(_FLAG)]
-    argv = [word for word in argv if not word.startswith(_FLAG)]
+    flags = [word.removeprefix(_BAZEL_FLAG) for word in argv if word.startswith(_BAZEL_FLAG)]
+    argv = [word for word in argv if not word.startswith(_BAZEL_FLAG)]
     return cli(argv, functools.partial(_execute, argv, Path(root), flags, any_torch))
 
 
@@ -45,14 +45,18 @@ def _execute(
 ) -> Outcome:
     client, verb = Client.around(root, flags), argv[0]
     named: list[Path] = args.repros if "repros" in args else [args.repro]
-    workspace, out = client.workspace, getattr(args, "out", None)
-    paths = packages.directories(list(map(str, named)), workspace) if named else _unminified(client)
+    out = getattr(args, "out", None)
+    paths = packages.directories(list(map(str, named)), client.workspace) if named else _unminified(client)
     if len(paths) > 1 and (out or verb != "minify"):
-        raise ReproError(f"{'--out' if out else verb} is for one repro, and there are {len(paths)}.")
+        raise ReproError(
+            f"{'--out' if out else verb} takes one repro, and there are {len(paths)}: name just one."
+        )
     if not paths:
-        text = f"There is no repro to {verb} there." if named else "No repro here lacks a fresh minified/."
+        text = (
+            f"There is no repro to {verb} there." if named else "No repro in this workspace needs minifying."
+        )
         if verb == "gate":
-            # A gate that saw nothing has not passed.
+            # A gate that checked nothing must not pass.
             raise ReproError(text)
         return Outcome(Exit.OK, text, {"repros": []})
     batch = _Batch(alone=len(named) == len(paths) == 1)
@@ -61,10 +65,10 @@ def _execute(
     for path in paths:
         with batch.working_on(path):
             repro = Repro.open(path)
-            labels[path], repros[path] = packages.label_of(repro.path, workspace), repro
+            labels[path], repros[path] = packages.label_of(repro.path, client.workspace), repro
     if not all(labels.values()):
         return _without_targets(paths, list(repros.values()), any_torch, args)
-    options = _options(argv[1:], named)
+    options = _uncacheable_options(argv[1:], named)
     if verb in DEFAULT_OUT and not options:
         places = {}
         for path, repro in repros.items():
@@ -84,7 +88,7 @@ def _execute(
 
 @dataclass
 class _Batch:
-    """The outcome for each repro. Unless one was named `alone`, what is wrong with it does not stop the others."""
+    """Collects the outcome of each repro. An error in one does not stop the others, unless it was named `alone`."""
 
     alone: bool
     outcomes: dict[Path, Outcome] = field(default_factory=dict)
@@ -96,7 +100,7 @@ class _Batch:
         except (ReproError, OSError) as error:
             if self.alone:
                 raise
-            failure = system_error(error, path) if isinstance(error, OSError) else error
+            failure = as_repro_error(error, path)
             say(str(failure))
             self.outcomes[path] = Outcome(failure.status, data={"error": str(failure)})
 
@@ -110,19 +114,11 @@ class _Batch:
 
 
 def _unminified(client: Client) -> list[Path]:
-    return list(filter(_may_await_minifying, packages.repros_below(client.workspace.root, client.workspace)))
+    return list(filter(may_await_minifying, packages.repros_below(client.workspace.root, client.workspace)))
 
 
-def _may_await_minifying(path: Path) -> bool:
-    """A repro that cannot be read stays in the batch, which reports it."""
-    try:
-        return Repro.open(path).awaits_minifying()
-    except (ReproError, OSError):
-        return True
-
-
-def _options(words: list[str], named: list[Path]) -> list[str]:
-    """The arguments that change the result or are about this machine, and so rule out a cached action."""
+def _uncacheable_options(words: list[str], named: list[Path]) -> list[str]:
+    """Returns the arguments that rule out a cached action, as they change the result or are about this machine."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--json-file")
@@ -157,7 +153,7 @@ def _install(result: Built | Failed, repro: Repro, out: Path) -> Outcome:
 
 
 def _run_target(client: Client, label: str, arguments: list[str]) -> Outcome:
-    """On this machine, with the repro's toolchain and libraries."""
+    """Runs a command with `bazel run` on the repro's target: on this machine, with the repro's toolchain and libraries."""
     with scratch() as directory:
         summary = directory / "summary.json"
         command = client.command("run", "--show_result=0", label, "--", *arguments, f"--json-file={summary}")

@@ -11,18 +11,21 @@ from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import MANIFEST, Repro
 
 
-def point_imports(result: Path, parent: Repro, home: Path, place: Path) -> None:
-    """Gives a result the import roots that it needs at `place`, when its parent is at `home`."""
+def update_import_roots(result: Path, parent: Repro, parent_directory: Path, place: Path) -> None:
+    """Gives a result the import roots that it will need at `place`, given that its parent is in `parent_directory`."""
     if parent.manifest.import_roots and (result / MANIFEST).exists():
         repro = Repro.open(result)
         # A scrubbed result names none of the user's directories.
         if not (repro.manifest.minified and repro.manifest.minified.scrubbed):
-            roots = relative_roots(replace(parent, path=home).import_roots, place)
+            roots = relative_roots(replace(parent, path=parent_directory).import_roots, place)
             update_manifest(repro, replace(repro.manifest, import_roots=roots))
 
 
 def install(built: Path, parent: Repro, place: Path) -> bool:
-    """False if the new result is incomplete and the earlier one is complete, which then stays."""
+    """Copies an action's result to `place`.
+
+    Returns False, and keeps the earlier result, if that one is complete and the new one is not.
+    """
     verb = "minify" if (built / MANIFEST).exists() else "analyze"
     is_incomplete = verb == "minify" and not destination.is_complete_result(built, parent)
     if is_incomplete and destination.is_complete_result(place, parent):
@@ -34,6 +37,6 @@ def install(built: Path, parent: Repro, place: Path) -> bool:
             target = copy / file.relative_to(built)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
-        point_imports(copy, parent, parent.path, place)
+        update_import_roots(copy, parent, parent.path, place)
         destination.install(verb, copy, place)
     return True

@@ -1,4 +1,4 @@
-"""The command as a target starts it: with leading arguments that say what the build system has declared."""
+"""Starts the command from a target, whose leading arguments say what the build system has declared."""
 
 import argparse
 import contextlib
@@ -9,9 +9,9 @@ from pathlib import Path
 
 from torch_repro._bazel.action_errors import ActionError
 from torch_repro._build_entry import bazel_run, surroundings
-from torch_repro._build_entry.results import point_imports
+from torch_repro._build_entry.results import update_import_roots
 from torch_repro._cli import terminal
-from torch_repro._cli.junit import TESTS, Report
+from torch_repro._cli.junit import TEST_COMMANDS, Report
 from torch_repro._cli.main import attempt, run_command
 from torch_repro._cli.main import main as cli
 from torch_repro._cli.terminal import Outcome
@@ -45,8 +45,8 @@ def main() -> int:
     while argv and not parser.parse_known_args(argv[:1])[1]:
         leading.append(argv.pop(0))
     declared = parser.parse_args(leading)
-    in_place = {*argv[:1]}.intersection(TESTS) and "TEST_TARGET" in os.environ
-    directory = "." if in_place else os.environ.get("BUILD_WORKING_DIRECTORY", ".")
+    is_test = argv and argv[0] in TEST_COMMANDS and "TEST_TARGET" in os.environ
+    directory = "." if is_test else os.environ.get("BUILD_WORKING_DIRECTORY", ".")
     with contextlib.chdir(directory):
         report = Report(argv)
     report.start()
@@ -78,7 +78,10 @@ def _compile_test(declared: argparse.Namespace, args: argparse.Namespace) -> Out
 
 
 def _on_own_repro(declared: argparse.Namespace, argv: list[str]) -> int:
-    """Works from the top of the runfiles, so that messages name files as the source tree does."""
+    """Runs a command on the target's own repro.
+
+    It works from the top of the runfiles, so that messages name files as the source tree does.
+    """
     if declared.directory:
         top, path = Path(), declared.directory
     else:
@@ -95,7 +98,7 @@ def _on_own_repro(declared: argparse.Namespace, argv: list[str]) -> int:
             repro = Repro.open(path)
             _check_attributes(declared, repro)
             _check_torch(declared)
-            if declared.action_jobs or verb in TESTS:
+            if declared.action_jobs or verb in TEST_COMMANDS:
                 stack.enter_context(surroundings.private_caches(many_kernels=verb in ("minify", "analyze")))
             return _execute(declared, verb, repro, args)
 
@@ -108,30 +111,35 @@ def _on_own_repro(declared: argparse.Namespace, argv: list[str]) -> int:
 
 def _execute(declared: argparse.Namespace, verb: str, repro: Repro, args: argparse.Namespace) -> Outcome:
     workspace = os.environ.get("BUILD_WORKSPACE_DIRECTORY")
-    home = Path(workspace or os.getcwd(), declared.package)
+    source_directory = Path(workspace or os.getcwd(), declared.package)
     if "out" in args and not args.out:
         if not workspace:
             raise ReproError(f"{verb} needs --out here, as it cannot write into the source tree.")
-        args.out = home / DEFAULT_OUT[verb]
+        args.out = source_directory / DEFAULT_OUT[verb]
     if declared.action_jobs and "jobs" in args:
         args.jobs = min(declared.action_jobs, len(os.sched_getaffinity(0)))
     outcome: Outcome = args.execute(args)
     if verb == "minify":
-        point_imports(args.out, repro, home, home / MINIFIED if declared.action_jobs else args.out)
+        update_import_roots(
+            args.out,
+            repro,
+            source_directory,
+            source_directory / MINIFIED if declared.action_jobs else args.out,
+        )
     if declared.action_jobs and verb in DEFAULT_OUT:
         return _for_the_driver(outcome, args.out)
     return outcome
 
 
 def _for_the_driver(outcome: Outcome, out: Path) -> Outcome:
-    """The text goes with the data, and neither says where the action ran."""
+    """Puts an action's text into its JSON data, for the driver to show, and removes where the action ran from both."""
     text = outcome.text.replace(terminal.shown(out), bazel_run.OUT_MARK)
     data = {key: value for key, value in outcome.data.items() if key != "out"}
     return Outcome(outcome.status, data=data | {"text": text})
 
 
 def _check_attributes(declared: argparse.Namespace, repro: Repro) -> None:
-    """Starlark cannot read the manifest, so the build file repeats some of it."""
+    """Checks that the target agrees with the manifest. Starlark cannot read that, so the build file repeats parts."""
     manifest = repro.manifest
     for attribute, given, recorded in (
         ("torch", declared.recorded_torch, manifest.toolchain.torch),

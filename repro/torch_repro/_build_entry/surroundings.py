@@ -1,4 +1,4 @@
-"""What the engine finds around it when a target starts it, and what it makes of that."""
+"""Sets up the environment of a command that a target starts: its Python, compiler, libraries and caches."""
 
 import contextlib
 import os
@@ -32,7 +32,10 @@ def use_toolchain(*, pinned_compiler: bool) -> None:
 
 
 def use_runner() -> None:
-    """Makes `python` the runner's. Its launcher's safe path would keep a program from importing its neighbours."""
+    """Puts the runner's `python` first on PATH.
+
+    Its launcher's PYTHONSAFEPATH is removed, as it would keep a program from importing the modules beside it.
+    """
     os.environ.pop("PYTHONSAFEPATH", None)
     os.environ["PATH"] = os.pathsep.join(
         [os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]
@@ -40,7 +43,10 @@ def use_runner() -> None:
 
 
 def use_libraries(roots: Sequence[Path]) -> None:
-    """They go last, so that a library which brings a torch of its own does not displace the toolchain's."""
+    """Adds the import roots of the user's libraries to sys.path and PYTHONPATH.
+
+    They go last, so that a library which brings a torch of its own does not displace the toolchain's.
+    """
     sys.path += map(str, roots)
     if roots:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
@@ -48,7 +54,7 @@ def use_libraries(roots: Sequence[Path]) -> None:
 
 @contextlib.contextmanager
 def private_caches(*, many_kernels: bool) -> Iterator[None]:
-    """No earlier compilation on this machine takes part in an action or a test."""
+    """Gives an action or a test empty caches, so that no earlier compilation on this machine affects it."""
     with scratch() as directory:
         os.environ.update(dict.fromkeys(("HOME", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR"), str(directory)))
         # Precompiling the headers costs about four kernels, and then saves most of each.

@@ -1,4 +1,4 @@
-"""Checks the values of flags that several commands have."""
+"""Argument types for the flags that several commands share."""
 
 import argparse
 import math

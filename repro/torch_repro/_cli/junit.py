@@ -1,4 +1,4 @@
-"""JUnit XML, which CI systems show."""
+"""Writes the result of a test command as JUnit XML, for CI systems to show."""
 
 import argparse
 import contextlib
@@ -10,17 +10,19 @@ from xml.etree import ElementTree
 
 from torch_repro._errors import Exit
 
-# Bazel names the file that it reads here.
+# Bazel sets this to the path from which it reads the report.
 FILE_VARIABLE = "XML_OUTPUT_FILE"
-# The commands that are tests.
-TESTS = ("gate", "compile-test")
+TEST_COMMANDS = ("gate", "compile-test")
 
 _UNFINISHED = "The test started and did not finish: it was killed, or is still running."
 _NOT_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def write_junit(path: Path | None, name: str, status: int, message: str) -> None:
-    """A test that could not be judged is an error, and any other red one a failure."""
+    """Writes a report of one test to `path`, or else to the file that Bazel names, if there is one.
+
+    A test that could not be judged is reported as an error, and any other that did not pass as a failure.
+    """
     if not (file := path or os.environ.get(FILE_VARIABLE)):
         return
     name, message = (_NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text) for text in (name, message))
@@ -39,7 +41,7 @@ def write_junit(path: Path | None, name: str, status: int, message: str) -> None
     try:
         Path(file).write_bytes(content)
     except PermissionError:
-        # A report that an earlier job left read-only must not stand for this run.
+        # A report that an earlier job left read-only must not be taken for the result of this run.
         if not os.path.isfile(file):
             raise
         os.unlink(file)
@@ -47,16 +49,16 @@ def write_junit(path: Path | None, name: str, status: int, message: str) -> None
 
 
 class Report:
-    """The XML file of a test command, for the endings in which the command cannot write it.
+    """Writes the XML file of a test command that ends without a result of its own, as when it crashes or is killed.
 
-    It is found before the arguments are checked, as a mistake in them is one such ending. For any other command,
-    and for a test with no XML file, the methods do nothing.
+    The file is looked up before the arguments are checked, because a bad argument has to be reported too. For any
+    other command, and for a test with no XML file, the methods do nothing.
     """
 
     def __init__(self, argv: Sequence[str]) -> None:
         self._file: Path | None = None
         self.name = os.environ.get("TEST_TARGET", "torch-repro")
-        if argv and argv[0] in TESTS:
+        if argv and argv[0] in TEST_COMMANDS:
             parser = argparse.ArgumentParser(add_help=False)
             parser.add_argument("--junit", nargs="?")
             parser.add_argument("-h", "--help", action="store_true")
@@ -66,7 +68,10 @@ class Report:
                 self._file = Path(file).absolute()
 
     def start(self) -> None:
-        """A killed process writes nothing, so the report is red from the start. A pipe gets only the result."""
+        """Records an error until the result replaces it, because a killed process can write nothing.
+
+        A pipe cannot be overwritten, so it gets only the result.
+        """
         if self._file and (self._file.is_file() or not self._file.exists()):
             self.fail(_UNFINISHED)
 

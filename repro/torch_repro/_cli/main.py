@@ -17,7 +17,7 @@ from torch_repro._cli import commands
 from torch_repro._cli.arguments import positive_int
 from torch_repro._cli.junit import Report
 from torch_repro._cli.terminal import Outcome, can_draw_on, forget_notes, print_line, shown
-from torch_repro._errors import Exit, ReproError, system_error
+from torch_repro._errors import Exit, ReproError, as_repro_error, system_error
 from torch_repro._logs import log
 from torch_repro._store import limits
 
@@ -29,7 +29,10 @@ def main(argv: Sequence[str] | None = None, execute: Execute | None = None) -> i
 
 
 def run_command(argv: Sequence[str] | None, execute: Execute | None) -> Outcome:
-    """`execute` takes the place of the command's own, which it finds in `args.execute`."""
+    """Parses the arguments, runs the command and prints its outcome.
+
+    If `execute` is given, it is called instead of the command's own function, which it can find in `args.execute`.
+    """
     report = Report(sys.argv[1:] if argv is None else argv)
     report.start()
     try:
@@ -44,16 +47,16 @@ def run_command(argv: Sequence[str] | None, execute: Execute | None) -> Outcome:
         os.environ[limits.SCALE_VARIABLE] = str(args.limit_scale)
     outcome = attempt(lambda: (execute or args.execute)(args), report)
     forget_notes()
-    return attempt(lambda: _deliver(outcome, args), report)
+    return attempt(lambda: _print_outcome(outcome, args), report)
 
 
 def attempt(action: Callable[[], Outcome], report: Report) -> Outcome:
-    """Turns the errors that are not our own bugs into a sentence and a status."""
+    """Calls `action`, and turns each error that is not a bug of ours into a message and an exit status."""
     try:
         return action()
     except (ReproError, OSError) as error:
         log.debug("The command ends with an error.", exc_info=True)
-        failure = system_error(error) if isinstance(error, OSError) else error
+        failure = as_repro_error(error)
         return _failure(failure.status, str(failure), report)
     except MemoryError:
         return _failure(Exit.UNJUDGED, "This machine ran out of memory.", report)
@@ -70,18 +73,20 @@ def _failure(status: int, message: str, report: Report) -> Outcome:
     return Outcome(status, data={"error": message})
 
 
-def _deliver(outcome: Outcome, args: argparse.Namespace) -> Outcome:
-    line, encoding = json.dumps(outcome.data), sys.stdout.encoding or "utf-8"
-    is_drawn = outcome.layout and can_draw_on(sys.stdout)
+def _print_outcome(outcome: Outcome, args: argparse.Namespace) -> Outcome:
+    line = json.dumps(outcome.data)
     try:
-        if is_drawn:
+        if outcome.layout and can_draw_on(sys.stdout):
             from torch_repro._cli.rich_output import print_layout
 
             print_layout(outcome.layout)
-        for text in filter(None, ["" if is_drawn else outcome.text, args.json and line]):
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        elif outcome.text:
+            encoding = sys.stdout.encoding or "utf-8"
+            print(outcome.text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        if args.json:
+            print(line, flush=True)
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain again as it exits.
+        # The reader closed the pipe, as `head` does. Python would fail again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if args.json_file:
         try:
@@ -98,7 +103,7 @@ class _BadArguments(SystemExit):
 
 
 class _Parser(argparse.ArgumentParser):
-    """Keeps the reason for which it ends the process."""
+    """An argument parser whose SystemExit carries the error message, for the JUnit report."""
 
     def error(self, message: str) -> NoReturn:
         with contextlib.suppress(SystemExit):
@@ -113,12 +118,16 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        listed = {"help": module.HELP, "description": module.HELP} if module.HELP else {}
-        command = subparsers.add_parser(found.name.rstrip("_").replace("_", "-"), **listed)
+        help_texts = {"help": module.HELP, "description": module.HELP} if module.HELP else {}
+        command = subparsers.add_parser(found.name.rstrip("_").replace("_", "-"), **help_texts)
         command.set_defaults(execute=module.execute)
         module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object, last on stdout")
-        command.add_argument("--json-file", type=Path, metavar="FILE", help="write that object to a file")
+        command.add_argument(
+            "--json", action="store_true", help="also print the result as JSON, on the last line"
+        )
+        command.add_argument(
+            "--json-file", type=Path, metavar="FILE", help="write the result to FILE as JSON"
+        )
         command.add_argument(
             "--limit-scale", type=positive_int, metavar="N", help="multiply the limits on a repro's size by N"
         )

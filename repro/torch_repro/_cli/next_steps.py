@@ -1,4 +1,4 @@
-"""What to run on a new repro."""
+"""Suggests the commands to run on a new repro."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`pytest --torch-repro=DIR`."""
+"""The pytest plugin behind `pytest --torch-repro=DIR`, which captures the failures of a whole test run."""
 
 import contextlib
 from pathlib import Path
@@ -13,7 +13,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    # pytest-xdist's workers are children of a process that captures them already.
+    # pytest-xdist's workers are already captured through their parent process.
     if (out := config.getoption("--torch-repro")) and not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Capture(config.invocation_params.dir / out))
 

@@ -1,4 +1,4 @@
-"""`python repro.py [run|minify|analyze ...]`, with the subcommands and flags of torch's own scripts."""
+"""Implements `python repro.py [run|minify|analyze ...]`, with the subcommands and flags of torch's own scripts."""
 
 import argparse
 import os
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from torch_repro._cli.main import main
 from torch_repro._cli.terminal import say
 
-_ISOLATED = "every replay is in a worker process, and workers stay warm"
+_ISOLATED = "every replay already runs in a worker process, and workers are reused"
 _ON_DISK = "intermediate values are kept on disk while they are needed, and no longer"
 _EXPORTED = "each candidate is exported as the whole graph was"
 
-# Why each is needless. Those in _WITH_VALUE take one.
+# Flags of torch's scripts that are accepted and ignored, each with the reason. Those in _WITH_VALUE take a value.
 NEEDLESS = {
     "--isolate": _ISOLATED,
     "--no-isolate": _ISOLATED,
@@ -19,10 +19,10 @@ NEEDLESS = {
     "--skip-saving-eager-intermediates": _ON_DISK,
     "--skip-saving-inductor-intermediates": _ON_DISK,
     "--skip-saving-float64-intermediates": _ON_DISK,
-    "--skip-sanity": "a verified repro is not replayed whole first, unless its suspects pass",
-    "--max-granularity": "the search chooses its own steps",
+    "--skip-sanity": "a verified repro is replayed whole only if its suspected operations do not fail alone",
+    "--max-granularity": "the search chooses its own step sizes",
     "--stable-hash": "blobs are always named by SHA-256",
-    "--skip-check-deterministic": "that check is one more call of what is compiled already",
+    "--skip-check-deterministic": "that check costs only one more call of the compiled graph",
     "--minifier-export-mode": _EXPORTED,
     "--skip-export-error": _EXPORTED,
 }

@@ -12,25 +12,33 @@ from torch_repro._store.repro import Repro
 
 
 def add_variant_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("changes to the repro, for this command alone")
+    group = parser.add_argument_group("changes to the repro (they apply to this run only)")
     add = group.add_argument
     add("--random-data", action="store_true", help="use random data for the blobs that are missing")
-    source = group.add_mutually_exclusive_group().add_argument
-    source("--save-dir", type=absolute, metavar="DIR", help="look for blobs here too")
-    source("--no-save-dir", action="store_true", help="use random data for every blob")
+    add_data_flag = group.add_mutually_exclusive_group().add_argument
+    add_data_flag(
+        "--save-dir", type=absolute, metavar="DIR", help="also look for blobs (saved tensors) in DIR"
+    )
+    add_data_flag("--no-save-dir", action="store_true", help="use random data for every blob")
     add("--backend", metavar="NAME", help="compile with this backend")
     add("--autocast", action=argparse.BooleanOptionalAction, help="switch autocast on or off")
-    add("--only-fwd", action="store_true", help="leave the backward pass out")
+    add("--only-fwd", action="store_true", help="run only the forward pass")
     add(
         "--tracing-mode",
         choices=("real", "fake", "symbolic"),
-        help="make all sizes dynamic (symbolic), or none",
+        help="symbolic makes every size dynamic; real and fake make every size static",
     )
-    add("--check-str", metavar="TEXT", help="an error counts only if it contains this")
-    rule = group.add_mutually_exclusive_group().add_argument
-    rule("--accuracy", action="store_const", const=True, help="look for a wrong result")
-    rule("--no-accuracy", dest="accuracy", action="store_const", const=False, help="look for errors only")
-    rule("--strict-accuracy", action="store_true", help="count an integer that a rounding flipped as wrong")
+    add("--check-str", metavar="TEXT", help="count an error only if its message contains TEXT")
+    add_accuracy_flag = group.add_mutually_exclusive_group().add_argument
+    add_accuracy_flag("--accuracy", action="store_const", const=True, help="look for a wrong result")
+    add_accuracy_flag(
+        "--no-accuracy", dest="accuracy", action="store_const", const=False, help="look for errors only"
+    )
+    add_accuracy_flag(
+        "--strict-accuracy",
+        action="store_true",
+        help="count an integer as wrong even if rounding explains it",
+    )
 
 
 def changes_of(args: argparse.Namespace) -> Changes:
@@ -42,16 +50,19 @@ def open_variant(path: Path, args: argparse.Namespace) -> Repro:
 
 
 def open_failure(path: Path, args: argparse.Namespace) -> Repro:
-    """For a command that follows the recorded failure, which the flags must not rule out."""
+    """Opens a repro for a command that needs its recorded failure, and refuses flags that rule that failure out."""
     repro = open_variant(path, args)
     kind = repro.manifest.kind
     if args.accuracy is False and KINDS[kind].is_wrong_result:
-        raise DoesNotFail(f"{path} records a wrong result, which --no-accuracy does not look for.")
+        raise DoesNotFail(f"{path} records a wrong result, which --no-accuracy ignores: leave that flag out.")
     if (args.accuracy or args.strict_accuracy) and not KINDS[kind].is_wrong_result:
-        raise DoesNotFail(f"{path} records a failure of the kind {kind}, and not a wrong result.")
+        raise DoesNotFail(
+            f"{path} records a failure of the kind {kind}, and not a wrong result: "
+            "leave out --accuracy and --strict-accuracy."
+        )
     return repro
 
 
 def absolute(text: str) -> Path:
-    """A target changes its directory before the command runs."""
+    """Makes a path argument absolute, because a build target changes directory before the command runs."""
     return Path(text).absolute()

@@ -17,7 +17,7 @@ from torch_repro._targets.workspace import BAZEL, Workspace
 
 
 def adopt(label: str, outputs: Path | None, out: Path) -> list[Path]:
-    """Adds each below `out`, and to the test's `known`.
+    """Copies each repro in the test's outputs to a directory below `out`, and adds it to the test's `known`.
 
     A repro that is already there only gets the tensors that it lacks.
     """
@@ -30,12 +30,14 @@ def adopt(label: str, outputs: Path | None, out: Path) -> list[Path]:
     with scratch(out) as staging:
         found = [Repro.open(path) for path in find_repros(_unpacked(outputs, staging / "outputs"))]
         if not found:
-            raise ReproError(f"{outputs} holds no repro: run {label} first, and see it fail on a new one.")
+            raise ReproError(
+                f"{outputs} holds no repro: run {label} first, which saves one for each new failure."
+            )
         return [_adopt(repro, test, out / repro.path.name, staging) for repro in found]
 
 
 def _unpacked(outputs: Path, directory: Path) -> Path:
-    """Bazel 7 zips a test's outputs, and Bazel 9 does not."""
+    """Returns the directory with a test's outputs, unzipping them if needed: Bazel 7 zips them, and Bazel 9 does not."""
     archive = outputs if outputs.is_file() else outputs / "outputs.zip"
     if not archive.is_file():
         return outputs
@@ -48,9 +50,9 @@ def _unpacked(outputs: Path, directory: Path) -> Path:
 
 
 def _adopt(repro: Repro, test: CompileTest, destination: Path, staging: Path) -> Path:
-    case_of(repro)
-    imports, candidates = repro.manifest.imports, (test.workspace.root, test.package)
-    roots = [root for root in candidates if any(source_of(module, root) for module in imports)]
+    case_of(repro)  # Raises if the repro is malformed.
+    candidates = (test.workspace.root, test.package)
+    roots = [root for root in candidates if any(source_of(module, root) for module in repro.manifest.imports)]
     manifest = replace(repro.manifest, import_roots=relative_roots(roots, destination.resolve()))
     copy = Repro.write(staging / destination.name, manifest, repro.source, repro.blobs)
     inherited = test.attributes_for(manifest)

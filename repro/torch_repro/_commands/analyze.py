@@ -26,7 +26,10 @@ from torch_repro._store.repro import ANALYSIS, MANIFEST, MINIFIED, OTHERS, REPOR
 
 @dataclass(frozen=True)
 class AnalyzeOptions:
-    """`minified` is a result of `minify` to use. `sources` are directories to look for the user's files in."""
+    """The options of `analyze`.
+
+    `minified` is a result of `minify` to use. `sources` are directories in which to look for the user's files.
+    """
 
     out: Path | None = None
     minified: Path | None = None
@@ -37,21 +40,27 @@ class AnalyzeOptions:
 
 
 def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[Analysis, Path] | None:
-    """Gives the analysis and its directory, or None for a repro that passes."""
+    """Analyzes a repro and writes the reports. Returns the analysis and its directory, or None if the repro passes."""
     out = destination_for("analyze", repro, options.out)
-    case, minified = stored.case_of(repro), _given_minified(repro, options.minified)
+    case = stored.case_of(repro)
+    minified = _existing_minified(repro, options.minified)
     with (
         scratch(out.resolve().parent) as work,
         stored.warm_workers(repro, 1 if minified else options.jobs) as workers,
     ):
 
-        def runner_for(subject: Repro) -> AblationRunner:
-            manifest, blobs = subject.manifest, Blobs((work / "values", *subject.blobs.directories))
-            expected, timeouts = stored.failure_of(manifest), stored.timeouts_of(manifest, options.timeout)
-            graph = case if subject.path == repro.path else stored.case_of(subject)
-            replay_options = replace(stored.replay_options_of(manifest), locate=False)
+        def runner_for(target: Repro) -> AblationRunner:
+            manifest = target.manifest
             return AblationRunner(
-                workers, blobs, graph, expected, replay_options, timeouts, manifest.attempts, work, progress
+                workers,
+                Blobs((work / "values", *target.blobs.directories)),
+                case if target.path == repro.path else stored.case_of(target),
+                stored.failure_of(manifest),
+                replace(stored.replay_options_of(manifest), locate=False),
+                stored.timeouts_of(manifest, options.timeout),
+                manifest.attempts,
+                work,
+                progress,
             )
 
         progress.enter("replaying the repro", case.size_in_words)
@@ -62,42 +71,55 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
         if not (failure := verdict.failure):
             raise CannotJudge(f"{repro.path}: {verdict.detail}")
         notes = list(verdict.notes)
-        seen = replace(repro.manifest, summary=failure.summary)
+        observed = replace(repro.manifest, summary=failure.summary)
         if repro.manifest.random_data:
-            notes.append("Its data is random, and not the program's.")
+            notes.append("The repro's data is random, and not the program's.")
         if verdict.value == "different":
             if repro.manifest.check_str:
-                raise DoesNotFail(f"{repro.path} fails, but not as asked: {verdict.detail}.")
+                raise DoesNotFail(
+                    f"{repro.path} fails, but not with the text that --check-str asks for: {verdict.detail}."
+                )
             notes.append(
-                "It no longer has the recorded failure. This is the analysis of the one that it has."
+                "The repro no longer fails as recorded. This is the analysis of the failure that it has now."
             )
-            seen = replace(seen, kind=failure.kind, signature=failure.signature, suspects=failure.suspects)
-            repro, minified, original.expected = replace(repro, manifest=seen), None, failure
+            observed = replace(
+                observed, kind=failure.kind, signature=failure.signature, suspects=failure.suspects
+            )
+            repro = replace(repro, manifest=observed)
+            original.expected = failure
+            minified = None
         if not minified:
-            reducing = minify.MinifyOptions(work / MINIFIED, timeout=options.timeout, workers=workers)
-            minified = minify.minify(repro, reducing, progress).repro
+            minify_options = minify.MinifyOptions(work / MINIFIED, timeout=options.timeout, workers=workers)
+            minified = minify.minify(repro, minify_options, progress).repro
         others = map(Repro.open, sorted(minified.path.glob(f"{OTHERS}/*/{MANIFEST}")))
-        minified_forms = [
+        minified_repros = [
             minified,
             *(other for other in others if KINDS[other.manifest.kind].is_wrong_result),
         ]
-        seen = replace(seen, toolchain=verdict.observation.toolchain or seen.toolchain)
+        observed = replace(observed, toolchain=verdict.observation.toolchain or observed.toolchain)
         analysis = analysis_of(
-            original, list(map(runner_for, minified_forms)), seen, options.max_workarounds, notes
+            original, list(map(runner_for, minified_repros)), observed, options.max_workarounds, notes
         )
         _write(work / ANALYSIS, analysis, minified, [*options.sources, *repro.import_roots])
         install("analyze", work / ANALYSIS, out)
     return analysis, out
 
 
-def _given_minified(repro: Repro, path: Path | None) -> Repro | None:
-    """One that was scrubbed has lost its source lines."""
+def _existing_minified(repro: Repro, path: Path | None) -> Repro | None:
+    """Returns the result of `minify` to use, or None if a new one has to be made.
+
+    That is the one at `path`, or else the repro's own. A scrubbed result is not used, as it has lost its source
+    lines.
+    """
     if not path and repro.manifest.minified:
         return repro if (repro.path / REPORT).exists() else None
     result = Repro.open(path) if path else repro.fresh_minified()
     record = result and result.manifest.minified
     if path and (not record or not repro.has_digest(record.parent)):
-        raise ReproError(f"{path} is not a result of minify for {repro.path} as it is now.")
+        raise ReproError(
+            f"{path} is not a result of minify for {repro.path} as it is now: "
+            "minify it again, or leave out --minified."
+        )
     usable = result and record and not record.scrubbed and (result.path / REPORT).exists()
     return result if usable else None
 

@@ -27,9 +27,10 @@ _SILENTLY = ("/bin/sh", "-c", 'exec "$@" </dev/null >/dev/null 2>&1', "sh")
 
 @dataclass(frozen=True)
 class Applied:
-    """`failed_before` has the numbers of the calls that are known to have failed.
+    """The result of a capture under a workaround.
 
-    A time is None if that run had too few steps.
+    `failed_before` has the numbers of the calls that are known to have failed without it. A step time is None if that
+    run had too few steps.
     """
 
     captured: Captured
@@ -42,7 +43,10 @@ class Applied:
 def capture_applying(
     path: Path, command: Sequence[str], options: CaptureOptions, progress: Progress, *, baseline: bool
 ) -> Applied:
-    """The run without the workaround comes first, so that what the job leaves behind is from the good run."""
+    """Captures a program with the workaround at `path`, and with `baseline` also times some steps without it.
+
+    The baseline runs first, so that the files that the program leaves behind are from the run with the workaround.
+    """
     workaround = _workaround_at(path)
     options = replace(options, failed_before=_failing_calls(workaround, options.out))
     with scratch() as work:
@@ -66,15 +70,24 @@ def capture_applying(
         for repro in map(Repro.open, set(captured.summary.repros) - earlier):
             note = f"Captured and verified under the workaround {workaround.name}, which a replay does not apply."
             update_manifest(repro, replace(repro.manifest, notes=(*repro.manifest.notes, note)))
-        times = step_times.step_seconds(after), step_times.step_seconds(before)
-        return Applied(captured, workaround, options.failed_before, *times)
+        return Applied(
+            captured,
+            workaround,
+            options.failed_before,
+            step_seconds=step_times.step_seconds(after),
+            baseline_step_seconds=step_times.step_seconds(before),
+        )
 
 
 def _failing_calls(workaround: Path, out: Path) -> frozenset[int]:
-    """From the repro whose analysis holds the workaround, or else from those of earlier captures."""
-    home = workaround.absolute().parent.parent
+    """Returns the numbers of the calls that are known to fail.
+
+    They come from the repro whose analysis holds the workaround, or else from the repros of earlier captures in
+    `out`.
+    """
+    repro_directory = workaround.absolute().parent.parent
     calls = set()
-    for path in [home] if (home / MANIFEST).exists() else find_repros(out):
+    for path in [repro_directory] if (repro_directory / MANIFEST).exists() else find_repros(out):
         with contextlib.suppress(ReproError):
             manifest = read_manifest(path / MANIFEST)
             if manifest.expect == "fail" and manifest.origin.call:
@@ -83,7 +96,7 @@ def _failing_calls(workaround: Path, out: Path) -> frozenset[int]:
 
 
 def _workaround_at(path: Path) -> Path:
-    """A directory stands for the first workaround of its analysis."""
+    """Returns the workaround file that `path` names. A directory stands for the first workaround of its analysis."""
     if path.is_dir():
         analysis = path if (path / DATA).exists() else path / ANALYSIS
         if not (analysis / DATA).exists():
@@ -93,5 +106,5 @@ def _workaround_at(path: Path) -> Path:
     try:
         compile(read_text(path, limits.SOURCE_BYTES), path, "exec")
     except (SyntaxError, ValueError) as error:
-        raise ReproError(f"{path} is not Python: {error}.") from None
+        raise ReproError(f"{path} is not valid Python: {error}.") from None
     return path

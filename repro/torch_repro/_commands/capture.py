@@ -15,7 +15,7 @@ from torch_repro._progress import Progress
 
 @dataclass(frozen=True)
 class Captured:
-    """`program_status` is 0 also when the capture itself ended the program."""
+    """The result of a capture. `program_status` is also 0 when the capture itself ended the program."""
 
     summary: CaptureSummary
     program_status: int
@@ -32,14 +32,14 @@ def capture(
     environment: Mapping[str, str] = os.environ,
     startup_hooks: Sequence[StartupHook] = (),
 ) -> Captured:
-    """`startup_hooks` start inside the program too."""
+    """Runs `command` under capture. `startup_hooks` are started in the program besides the capture's own hook."""
     options, environment = take_over(options, environment, progress.say)
     collector = Collector(
         replace(options, out=options.out.absolute()), progress, lambda pids: program.end(pids)
     )
     with collector.listening() as address:
-        session = capture_hook(address)
-        program = Program(command, with_startup_hooks(address.parent, [*startup_hooks, session], environment))
+        hooks = [*startup_hooks, capture_hook(address)]
+        program = Program(command, with_startup_hooks(address.parent, hooks, environment))
         status = program.wait()
         collector.checks.status.set_result(status)
     for call in sorted(options.failed_before - collector.checks.builder.checked_calls):

@@ -1,4 +1,4 @@
-"""A program under capture as a test, which allows the failures that it knows."""
+"""Runs a program under capture as a test, which fails on any failure that is not listed as known."""
 
 import os
 import shutil
@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._capture.explanation import Explanation
+from torch_repro._capture.explanation import Explanation, read_explanation
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands.capture import Captured, capture
-from torch_repro._commands.explain import explaining
+from torch_repro._commands.explain import explain_hook
 from torch_repro._errors import Exit
 from torch_repro._failures.kinds import KINDS
 from torch_repro._progress import Progress
 from torch_repro._replay.stored import failure_of
+from torch_repro._store.files import scratch
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.manifest_yaml import read_manifest
 from torch_repro._store.repro import Repro
@@ -21,21 +22,23 @@ from torch_repro._store.repro import Repro
 
 @dataclass(frozen=True)
 class Findings:
-    """`allowed` and `returned` are known repros that occurred, with `expect: fail` and `expect: pass`.
+    """What a compile test found.
 
-    `explanation` is there when the test has limits, and `passed_limits` has a sentence for each that was exceeded.
+    `allowed` and `regressed` are the manifests of known repros that occurred, with `expect: fail` and `expect: pass`
+    respectively. `explanation` is set if the test has limits, and `exceeded_limits` has a sentence for each one
+    exceeded.
     """
 
     captured: Captured
     new: list[Repro]
     allowed: list[Path]
-    returned: list[Path]
+    regressed: list[Path]
     explanation: Explanation | None = None
-    passed_limits: Sequence[str] = ()
+    exceeded_limits: Sequence[str] = ()
 
     @property
     def status(self) -> int:
-        if self.new or self.returned or self.passed_limits:
+        if self.new or self.regressed or self.exceeded_limits:
             return Exit.FAILED
         if unchecked := replace(self.captured.summary, repros=[]).status:
             return unchecked
@@ -43,7 +46,7 @@ class Findings:
 
     @property
     def ended_by_known_failure(self) -> bool:
-        """A wrong result ends no program, so it excuses no exit status."""
+        """Whether an allowed failure explains the program's exit status. A wrong result cannot, as it ends no program."""
         kinds = {read_manifest(path).kind for path in self.allowed}
         return bool(self.captured.program_status) and not all(KINDS[kind].is_wrong_result for kind in kinds)
 
@@ -58,15 +61,19 @@ def compile_test(
     max_graph_breaks: int | None = None,
     max_recompiles: int | None = None,
 ) -> Findings:
-    """Leaves only the new repros in `out`."""
+    """Captures `command`, and compares its failures with the `known` manifests. Only new repros are left in `out`."""
     manifests = {path: read_manifest(path) for path in known}
     has_limits = (max_graph_breaks, max_recompiles) != (None, None)
-    with explaining() as watch:
+    with scratch() as directory:
         captured = capture(
-            command, CaptureOptions(out=out), progress, environment, watch.startup_hooks if has_limits else ()
+            command,
+            CaptureOptions(out=out),
+            progress,
+            environment,
+            [explain_hook(directory)] if has_limits else (),
         )
-        explanation = watch.explanation() if has_limits else None
-    passed_limits = explanation.passed_limits(max_graph_breaks, max_recompiles) if explanation else []
+        explanation = read_explanation(directory) if has_limits else None
+    exceeded_limits = explanation.passed_limits(max_graph_breaks, max_recompiles) if explanation else []
     failures = {path: failure_of(manifest) for path, manifest in manifests.items()}
     new: list[Repro] = []
     occurred: set[Path] = set()
@@ -77,7 +84,9 @@ def compile_test(
         if not failure.beyond(list(failures.values())):
             shutil.rmtree(repro.path)
         else:
-            # They lead from this test's outputs to its sandbox. Adopting finds them anew.
+            # The import roots point into this test's sandbox. `adopt` works them out again.
             new.append(update_manifest(repro, replace(repro.manifest, import_roots=())))
     allowed = sorted(path for path in occurred if manifests[path].expect == "fail")
-    return Findings(captured, new, allowed, sorted(occurred.difference(allowed)), explanation, passed_limits)
+    return Findings(
+        captured, new, allowed, sorted(occurred.difference(allowed)), explanation, exceeded_limits
+    )

@@ -1,4 +1,4 @@
-"""Where the result of `minify` or `analyze` goes, and which files there are an earlier result's."""
+"""Chooses where the result of `minify` or `analyze` goes, and which files there belong to an earlier result."""
 
 import json
 import os
@@ -29,42 +29,53 @@ _ANALYSIS_KEYS = {"kind", "divergences", "nondeterministic", "culprit", "workaro
 
 
 def destination_for(verb: str, repro: Repro, given: Path | None) -> Path:
-    """Refuses all but a new or empty directory, and an earlier result of the same command."""
+    """Returns the directory for the result of the command `verb`.
+
+    Raises unless that directory is new, is empty or holds an earlier result of the same command.
+    """
     out = Path(os.path.abspath(given or repro.path / DEFAULT_OUT[verb]))
     if _is_default(verb, repro, out) and Repro.open(repro.path).stable_digest != repro.stable_digest:
         out = _for_variant(verb, repro, out)
     is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
     if not (is_free or files_of(verb, out)) or repro.path.resolve().is_relative_to(out.resolve()):
-        raise ReproError(f"{out} exists and is not another result of {verb}, so it is not replaced.")
+        raise ReproError(
+            f"{out} exists and is not another result of {verb}, so it is not replaced: choose another --out."
+        )
     return out
 
 
 def install(verb: str, staged: Path, out: Path) -> None:
-    """Looks at `out` again, as the user may have put files there while the result was being made."""
+    """Moves a staged result to `out`, in place of an earlier one.
+
+    `out` is examined again, as the user may have put files there while the result was being made.
+    """
     replace_result(staged, out, files_of(verb, out))
 
 
 def files_of(verb: str, directory: Path) -> list[Path]:
-    """What the command wrote into a directory, relative to it. Empty if that is none of its results."""
+    """Lists the files that the command `verb` wrote in `directory`, relative to it. Empty if it holds no such result."""
     names = _analysis_files(directory) if verb == "analyze" else _minified_files(directory)
     return [name for name in names if (directory / name).is_file()]
 
 
 def is_complete_result(directory: Path, repro: Repro) -> bool:
-    """Whether it holds a complete result of `minify` for this repro, with or without the flags that changed it."""
+    """Whether `directory` holds a complete result of `minify` for this repro, as stored or as flags changed it."""
     record = Repro.open(directory).manifest.minified if (directory / MANIFEST).exists() else None
-    forms = (repro, Repro.open(repro.path))
-    return bool(record and record.complete and any(form.has_digest(record.parent) for form in forms))
+    versions = (repro, Repro.open(repro.path))
+    return bool(record and record.complete and any(version.has_digest(record.parent) for version in versions))
 
 
 def _is_default(verb: str, repro: Repro, out: Path) -> bool:
     # Under Bazel, `repro.path` holds links to the source tree.
-    homes = (repro.path, (repro.path / MANIFEST).resolve().parent)
-    return out.resolve() in [(home / DEFAULT_OUT[verb]).resolve() for home in homes]
+    directories = (repro.path, (repro.path / MANIFEST).resolve().parent)
+    return out.resolve() in [(directory / DEFAULT_OUT[verb]).resolve() for directory in directories]
 
 
 def _for_variant(verb: str, variant: Repro, default: Path) -> Path:
-    """A repro that flags have changed gets a directory of its own, once the default one is another's."""
+    """Returns the directory for the result of a repro that flags have changed.
+
+    It gets one of its own if the default directory already holds the result of another version.
+    """
     own = default.with_name(f"{default.name}-{variant.stable_digest[:8]}")
     is_taken = files_of(verb, default) and not (verb == "minify" and variant.fresh_minified())
     return own if is_taken or own.exists() else default
@@ -104,6 +115,6 @@ def _analysis_files(directory: Path) -> list[Path]:
 
 def _data_files(directory: Path, digests: list[str]) -> list[Path]:
     names = [Path(STORAGES, digest) for digest in digests]
-    strays = {path.name for path in directory.glob(f"{STORAGES}/*")}.difference(digests)
-    # A tensor that stays must stay ignored.
-    return [*names, Path(GITIGNORE)] if is_our_gitignore(directory / GITIGNORE) and not strays else names
+    other_blobs = {path.name for path in directory.glob(f"{STORAGES}/*")}.difference(digests)
+    # Blobs that are not ours stay behind, and git must go on ignoring them.
+    return [*names, Path(GITIGNORE)] if is_our_gitignore(directory / GITIGNORE) and not other_blobs else names

@@ -1,4 +1,4 @@
-"""The minified form of a repro alone, with none of the user's data, as a repro of its own."""
+"""Writes a minified repro that holds none of the user's data, as a repro of its own that can be shared."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ from torch_repro._targets.writer import labels_named_by, libraries_of, write_tar
 
 @dataclass(frozen=True)
 class Export:
-    """`kept` is what it still holds of the user's, as `disclosure` lists it."""
+    """The result of `export`. `kept` is what it still reveals of the user's program, as `disclosure` lists it."""
 
     result: Result
     kept: dict[str, list[str]]
@@ -28,32 +28,37 @@ class Export:
 
 def export(repro: Repro, out: Path, progress: Progress) -> Export:
     destination = Path(os.path.abspath(out))
-    taken = ReproError(f"{out} exists, and export replaces nothing: remove it, or choose another --out.")
+    exists_error = ReproError(
+        f"{out} exists, and export replaces nothing: remove it, or choose another --out."
+    )
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise taken
+        raise exists_error
     # Under Bazel, `repro.path` holds links to the source tree, and no build file.
-    home = (repro.path / MANIFEST).resolve().parent
+    source_directory = (repro.path / MANIFEST).resolve().parent
     with scratch(destination.resolve().parent) as staging:
         result = minify(
             _starting_point(repro, progress.say), MinifyOptions(out=staging / "export", scrub=True), progress
         )
         shutil.rmtree(result.repro.path / OTHERS, ignore_errors=True)
         shared = update_manifest(result.repro, replace(result.repro.manifest, local_only=False))
-        given = libraries_of(home, destination, shared.manifest)
-        write_targets(shared, name=destination.name, destination=destination, given=given)
+        libraries = libraries_of(source_directory, destination, shared.manifest)
+        write_targets(shared, name=destination.name, destination=destination, given=libraries)
         if not publish(shared.path, destination.resolve()):
-            raise taken
+            raise exists_error
     result = replace(result, repro=Repro.open(destination))
     labels = labels_named_by(destination)
     return Export(result, result.kept | ({"labels": labels} if labels else {}))
 
 
 def _starting_point(repro: Repro, say: Callable[[str], None]) -> Repro:
-    """minified/ saves most of the search, unless a cut may have written a value of a tensor into its graph."""
+    """Returns the repro to start the search from: the one in minified/ if that is safe, and else the original.
+
+    minified/ saves most of the search, but a reduction may have written the value of a user's tensor into its graph.
+    """
     minified = minified_with_blobs(repro, say)
     if not minified:
         return repro
-    original, reduced = (parse_case(form.source, form.path / SOURCE) for form in (repro, minified))
+    original, reduced = (parse_case(version.source, version.path / SOURCE) for version in (repro, minified))
     is_scrubbed = (
         minified.manifest.minified and minified.manifest.minified.scrubbed and minified.manifest.format > 1
     )

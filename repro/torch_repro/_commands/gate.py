@@ -1,4 +1,4 @@
-"""Whether a repro still does what its manifest expects."""
+"""Tests whether a repro still does what its manifest expects."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch_repro._store.repro import MANIFEST, Repro
 
 @dataclass(frozen=True)
 class Judgement:
-    """`verdicts` has one for each form that was run."""
+    """The result of a gate. `verdicts` has the verdict of each version that was run: "minified", "original" or both."""
 
     status: Exit
     message: str
@@ -25,53 +25,55 @@ class Judgement:
 def gate(repro: Repro, say: Callable[[str], None]) -> Judgement:
     verdicts: dict[str, Verdict] = {}
     try:
-        for form, candidate in _forms(repro, say).items():
-            say(f"Running the {form} form.")
-            verdicts[form] = run(candidate)
-            # The minified form can show that the bug is there. Only the original can show that it is gone.
-            if verdicts[form].value == "reproduced":
+        for version, candidate in _versions_to_run(repro, say).items():
+            say(f"Running the {version} form.")
+            verdicts[version] = run(candidate)
+            # The minified repro can show that the bug is there. Only the original can show that it is gone.
+            if verdicts[version].value == "reproduced":
                 break
         status, lines = _decide(repro, verdicts)
     except ReproError as error:
         status, lines = error.status, [f"Could not judge {repro.path}.", str(error)]
-    lines += [f"The {form} form: {_describe(verdict)}" for form, verdict in verdicts.items()]
+    lines += [f"The {version} form: {_describe(verdict)}" for version, verdict in verdicts.items()]
     lines += dict.fromkeys(note for verdict in verdicts.values() for note in verdict.notes)
     for key in ("owner", "upstream_issue", "workaround"):
         if value := getattr(repro.manifest, key):
             lines.append(f"{key.replace('_', ' ').capitalize()}: {value}")
-    return Judgement(status, "\n".join(lines), {form: verdict.value for form, verdict in verdicts.items()})
+    return Judgement(
+        status, "\n".join(lines), {version: verdict.value for version, verdict in verdicts.items()}
+    )
 
 
 def minified_with_blobs(repro: Repro, say: Callable[[str], None]) -> Repro | None:
     minified = repro.fresh_minified()
     if minified and not all(minified.blobs.path(digest).exists() for digest in minified.manifest.blobs):
-        say(f"This checkout lacks the blobs of {minified.path}, so that form is left out.")
+        say(f"This checkout lacks the blobs of {minified.path}, so it is skipped.")
         return None
     return minified
 
 
-def _forms(repro: Repro, say: Callable[[str], None]) -> dict[str, Repro]:
+def _versions_to_run(repro: Repro, say: Callable[[str], None]) -> dict[str, Repro]:
     minified = minified_with_blobs(repro, say)
     return ({"minified": minified} if minified else {}) | {"original": repro}
 
 
 def _decide(repro: Repro, verdicts: dict[str, Verdict]) -> tuple[Exit, list[str]]:
-    manifest, where = repro.manifest, repro.path / MANIFEST
+    manifest, manifest_path = repro.manifest, repro.path / MANIFEST
     bug = manifest.summary or manifest.kind
     values = [verdict.value for verdict in verdicts.values()]
     if "reproduced" in values:
         if manifest.expect == "fail":
             return Exit.OK, [f"The known bug is still there: {bug}"]
-        advice = f"Undo what brought it back, or set `expect: fail` in {where} to accept it."
+        advice = f"Undo what brought it back, or set `expect: fail` in {manifest_path} to accept it."
         return Exit.FAILED, [f"A fixed bug has come back: {bug}", advice]
     if {"invalid", "unjudged"}.intersection(values):
-        return Exit.UNJUDGED, [f"Could not judge {repro.path}, which is never taken for a pass."]
+        return Exit.UNJUDGED, [f"Could not judge {repro.path}, so the test does not pass."]
     if "different" in (values if manifest.expect == "pass" else values[-1:]):
         advice = f"If that is to be expected, record it with `status {repro.path} --toolchain NAME --update`."
-        return Exit.DIFFERENT, [f"The repro now fails in another way than: {bug}", advice]
+        return Exit.DIFFERENT, [f"The repro now fails in another way. The recorded failure is: {bug}", advice]
     if manifest.expect == "pass":
         return Exit.OK, [f"The bug is still fixed: {bug}"]
-    advice = f"Set `expect: pass` in {where} to guard against its return, and remove any workaround."
+    advice = f"Set `expect: pass` in {manifest_path} to guard against its return, and remove any workaround."
     return Exit.DOES_NOT_FAIL, [f"The bug is fixed: {bug}", advice]
 
 

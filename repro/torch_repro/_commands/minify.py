@@ -37,15 +37,17 @@ from torch_repro._store.repro import MANIFEST, MINIFIED, OTHERS, Repro
 from torch_repro._workers.launch import installed_torch
 from torch_repro._workers.pool import Workers
 
-# How many of the last accepted cases are tried in a fresh process, before the original.
-_MOST_CONFIRMATIONS = 3
+# How many of the last accepted cases are tried in a fresh process, before falling back to the original.
+_MAX_CONFIRMATIONS = 3
 
 
 @dataclass(frozen=True)
 class MinifyOptions:
-    """`budget` is in seconds. `resume` is an earlier result to go on from, as the round before in a build.
+    """The options of `minify`.
 
-    `workers` are the caller's warm ones, to use in place of new ones.
+    `budget` is in seconds. `max_queries` limits the number of trials. `resume` is an earlier result to continue from,
+    such as that of the previous round in a build. `workers` are the caller's warm workers, to use instead of new
+    ones.
     """
 
     out: Path | None = None
@@ -56,12 +58,15 @@ class MinifyOptions:
     scrub: bool = False
     timeout: float | None = None
     workers: Workers | None = None
-    interrupted: Callable[[], bool] = field(default=bool, compare=False)
+    interrupted: Callable[[], bool] = field(default=lambda: False, compare=False)
 
 
 @dataclass(frozen=True)
 class Result:
-    """`queries` leaves out the verdicts that an earlier run had made, unless the two are rounds of one chain."""
+    """A minified repro, and the number of trials that it took.
+
+    `queries` leaves out the trials of an earlier run, unless this one continued from it with `resume`.
+    """
 
     repro: Repro
     queries: int
@@ -77,7 +82,7 @@ class Result:
 
     @property
     def kept(self) -> dict[str, list[str]]:
-        """What a scrubbed result and its others still hold of the user's."""
+        """Lists what a scrubbed result, with the repros of its other failures, still reveals of the user's program."""
         kept: dict[str, list[str]] = {}
         for repro in (self.repro, *map(Repro.open, self.others)):
             for key, items in disclosure(Result(repro, 0).case, repro.manifest).items():
@@ -89,37 +94,46 @@ class Result:
         return sorted(path.parent for path in self.repro.path.glob(f"{OTHERS}/*/{MANIFEST}"))
 
 
+def may_await_minifying(path: Path) -> bool:
+    """Whether a batch should include this repro. One that cannot be read is included, so that its error is shown."""
+    try:
+        return Repro.open(path).awaits_minifying()
+    except (ReproError, OSError):
+        return True
+
+
 def minify(repro: Repro, options: MinifyOptions, progress: Progress) -> Result:
     started = time.monotonic()
     out = destination_for("minify", repro, options.out)
     case = stored.case_of(repro)
     resumed = options.resume and _result_of(repro, options.resume, options)
-    with scratch(out.resolve().parent) as work, _growing_journal(out) as journal_file:
+    with scratch(out.resolve().parent) as work, _live_journal(out) as journal_file:
         staged = work / MINIFIED
         if resumed and _is_final(resumed):
             _copy_result(resumed.path, staged)
             queries = Result(resumed, 0).record.queries
         else:
-            # Each journal says for itself which search it is of.
+            # Each journal records which search it belongs to, so offering an unrelated one does no harm.
             places = [out, *([options.resume] if options.resume else [])]
-            journals = [path for place in places for path in (_growing_journal_path(place), place / JOURNAL)]
+            journals = [path for place in places for path in (_live_journal_path(place), place / JOURNAL)]
             try:
                 problem = _Minification(repro, case, options, out, progress, started).run(
                     work, journals, journal_file
                 )
             except (CannotJudge, DoesNotFail) as error:
-                journal_file.truncate(0) if isinstance(error, DoesNotFail) else None
+                if isinstance(error, DoesNotFail):
+                    journal_file.truncate(0)
                 raise type(error)(f"{repro.path}: {error}") from None
             queries = problem.queries if options.resume else problem.new_queries
         complete = Result(Repro.open(staged), 0).record.complete
         if complete or not is_complete_result(out, repro):
             install("minify", staged, out)
         elif _result_of(repro, out, options):
-            progress.say("The earlier result is complete, so it stays.")
+            progress.say("The search was cut short, so the earlier, complete result is kept.")
         else:
             raise ReproError(
-                f"The search was cut short, so the complete result in {out} stays, which was made with other "
-                "flags: run this again to go on, or choose another --out."
+                f"The search was cut short, so the complete result in {out} stays, although it was made with "
+                "other flags: run this again to go on, or choose another --out."
             )
         # A scrubbed result holds no journal, so an incomplete one goes on from the file beside it.
         if complete or not options.scrub:
@@ -141,21 +155,21 @@ def _is_final(result: Repro) -> bool:
 
 
 def _copy_result(result: Path, staged: Path) -> None:
-    """File by file, as Bazel's outputs are read-only."""
+    """Copies a result file by file and without permissions, as Bazel's outputs are read-only."""
     for name in files_of("minify", result):
         (staged / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(result / name, staged / name)
 
 
-def _growing_journal_path(out: Path) -> Path:
+def _live_journal_path(out: Path) -> Path:
     out = Path(os.path.abspath(out))
     return out.with_name(f".{out.name}.{JOURNAL}")
 
 
 @contextlib.contextmanager
-def _growing_journal(out: Path) -> Iterator[IO[str]]:
-    """The journal while it grows, which is what survives `kill -9`. Its lock keeps a second run out."""
-    path = _growing_journal_path(out)
+def _live_journal(out: Path) -> Iterator[IO[str]]:
+    """Opens the journal that the search appends to, which survives `kill -9`. Its lock keeps a second run out."""
+    path = _live_journal_path(out)
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -180,10 +194,9 @@ class _Minification:
     def run(self, work: Path, journals: list[Path], journal_file: IO[str]) -> GraphProblem:
         repro, manifest, options = self.repro, self.repro.manifest, self.options
         expected = stored.failure_of(manifest)
-        wrong_result = KINDS[manifest.kind].is_wrong_result
         replay_options = replace(
             stored.replay_options_of(manifest),
-            accuracy=wrong_result,
+            accuracy=KINDS[manifest.kind].is_wrong_result,
             locate=False,
             builds=_needs_building(manifest),
         )
@@ -196,7 +209,7 @@ class _Minification:
             # These start while the first worker warms up, and are ready when the search ends.
             fresh = stack.enter_context(stored.fresh_workers(repro))
             timeouts = stored.timeouts_of(manifest, options.timeout)
-            oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self._is_over)
+            oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self._should_stop)
             toolchain = workers.call(ReadToolchain())
             trusted = repro.is_as_verified and toolchain.torch == manifest.toolchain.torch
             journal = Journal(
@@ -216,25 +229,24 @@ class _Minification:
             except DoesNotFail:
                 if replay_options.builds:
                     raise
-                # The error comes after the point where the shortcut stops.
+                # These trials stopped before the C++ build, and the error may come later.
                 oracle.replay_options = replace(replay_options, builds=True)
                 problem.start_again("built.", manifest.attempts)
                 reduction = self._reduce(problem, expected, trusted)
             except CannotJudge:
-                # With no failure among them, the answers tell of this environment and not of the repro.
-                journal_file.truncate(0) if not any(
-                    seen.failure for seen in journal.answers.values()
-                ) else None
+                # If no trial failed, the journal describes this environment and not the repro.
+                if not any(answer.failure for answer in journal.answers.values()):
+                    journal_file.truncate(0)
                 raise
             if options.scrub:
                 reduction = self._scrubbed(reduction, problem, expected, journal_file)
-            oracle.should_stop = bool
+            oracle.should_stop = lambda: False
             self._write(
                 work / MINIFIED, reduction, expected, problem, MinifiedWriter(oracle, fresh, problem.attempts)
             )
         return problem
 
-    def _is_over(self) -> bool:
+    def _should_stop(self) -> bool:
         budget = self.options.budget
         return self.options.interrupted() or (budget is not None and time.monotonic() - self.started > budget)
 
@@ -247,27 +259,28 @@ class _Minification:
     def _scrubbed(
         self, reduction: Reduction, problem: GraphProblem, expected: Failure, journal_file: IO[str]
     ) -> Reduction:
-        """Has only cases that hold none of the user's values."""
+        """Replaces the user's values with synthetic ones, and keeps only the cases that then hold none of theirs."""
         self.progress.enter("looking for synthetic values that fail too")
         case = with_synthetic_values(problem, reduction.history[-1], expected)
-        if left := private_parts(case):
-            # The journal names source lines, so it stays only while there is something to go on with.
-            journal_file.truncate(0) if not self._has_ended(problem) else None
+        if private := private_parts(case):
+            # The journal names source lines, so it is kept only if a later run could continue the search.
+            if not self._was_cut_short(problem):
+                journal_file.truncate(0)
             raise ReproError(
-                f"{self.repro.path} cannot be scrubbed: {self._why_private(problem)} {', '.join(left)}."
+                f"{self.repro.path} cannot be scrubbed: {self._why_not_scrubbed(problem)} {', '.join(private)}."
             )
         tried = [
             (failure, with_synthetic_values(problem, other, failure)) for failure, other in reduction.others
         ]
         others = [(failure, other) for failure, other in tried if not private_parts(other)]
-        complete = reduction.complete and (len(others) == len(tried) or not self._has_ended(problem))
+        complete = reduction.complete and (len(others) == len(tried) or not self._was_cut_short(problem))
         return replace(reduction, history=[case], others=others, complete=complete)
 
-    def _has_ended(self, problem: GraphProblem) -> bool:
-        return self._is_over() or problem.new_queries == problem.max_queries
+    def _was_cut_short(self, problem: GraphProblem) -> bool:
+        return self._should_stop() or problem.new_queries == problem.max_queries
 
-    def _why_private(self, problem: GraphProblem) -> str:
-        if self._has_ended(problem):
+    def _why_not_scrubbed(self, problem: GraphProblem) -> str:
+        if self._was_cut_short(problem):
             return "the search ended before it replaced the saved data of"
         return "no synthetic values fail too, so the bug needs the saved data of"
 
@@ -280,22 +293,26 @@ class _Minification:
         writer: MinifiedWriter,
     ) -> None:
         self.progress.enter("confirming the result in a fresh process")
-        tidy = self._presentable(reduction.history[-1])
-        fallbacks = [*reduction.history[: -_MOST_CONFIRMATIONS - 1 : -1], reduction.history[0]]
-        for case in [tidy, *([] if self.options.scrub else fallbacks)]:
-            complete = reduction.complete and case.op_count == tidy.op_count
+        smallest = self._presentable(reduction.history[-1])
+        fallbacks = [*reduction.history[: -_MAX_CONFIRMATIONS - 1 : -1], reduction.history[0]]
+        for case in [smallest, *([] if self.options.scrub else fallbacks)]:
+            complete = reduction.complete and case.op_count == smallest.op_count
             manifest = functools.partial(self._manifest, case, problem, complete, self.out)
             if (verdict := writer.write(staged, case, expected, manifest)).value == "reproduced":
                 break
         require_reproduced(verdict)
         if not complete and not self.options.scrub:
             (staged / JOURNAL).write_text(problem.journal.text())
-        for failure, other in reduction.others if complete else ():
-            other, place = self._presentable(other), staged.with_name("other")
-            manifest = functools.partial(self._manifest, other, problem, False, self.out / OTHERS / "name")
-            if writer.write(place, other, failure, manifest).value == "reproduced":
-                (staged / OTHERS).mkdir(exist_ok=True)
-                publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
+        if complete:
+            place = staged.with_name("other")
+            for failure, other in reduction.others:
+                other = self._presentable(other)
+                manifest = functools.partial(
+                    self._manifest, other, problem, False, self.out / OTHERS / "name"
+                )
+                if writer.write(place, other, failure, manifest).value == "reproduced":
+                    (staged / OTHERS).mkdir(exist_ok=True)
+                    publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
 
     def _presentable(self, case: Case) -> Case:
         return without_sources(with_short_names(case)) if self.options.scrub else with_short_names(case)
@@ -311,8 +328,7 @@ class _Minification:
     ) -> Manifest:
         parent, failure, scrub = self.repro.manifest, verdict.failure, self.options.scrub
         assert failure
-        sizes = (self.case.op_count, case.op_count, self.case.tensor_bytes)
-        # A backend or a pass is imported by its name in the state, also once its import line is gone.
+        # A backend or a pass is imported by the name that the state gives it, even once its import line is gone.
         code = "\n".join([*case.imports, *case.prelude, repr(case.state)])
         imports = tuple(name for name in parent.imports if name in code)
         causes = failure.signature.causes
@@ -335,16 +351,28 @@ class _Minification:
             toolchain=verdict.observation.toolchain or parent.toolchain,
             imports=imports,
             import_roots=relative_roots(self.repro.import_roots, place) if imports and not scrub else (),
-            minified=Minified(self.repro.stable_digest, complete, problem.queries, *sizes, scrub, standalone),
+            minified=Minified(
+                parent=self.repro.stable_digest,
+                complete=complete,
+                queries=problem.queries,
+                ops_before=self.case.op_count,
+                ops_after=case.op_count,
+                bytes_before=self.case.tensor_bytes,
+                scrubbed=scrub,
+                standalone=standalone,
+            ),
         )
 
 
 def _needs_building(manifest: Manifest) -> bool:
-    """An error in a pass, a lowering or a code generator is met before the C++ compiler is called."""
-    in_building = any(
+    """Whether a trial has to build the generated code to reach the failure.
+
+    An error in a pass, a lowering or a code generator is raised before the C++ compiler is called.
+    """
+    raised_by_build = any(
         part in frame for frame in manifest.signature.frames for part in ("codecache", "cpp_builder")
     )
-    early = (
+    may_precede_build = (
         KINDS[manifest.kind].may_precede_build and manifest.stage != "aoti" and not manifest.state.backward
     )
-    return in_building or not early
+    return raised_by_build or not may_precede_build

@@ -21,7 +21,10 @@ _TIMEOUT_SECONDS = 300
 
 
 def push(repros: Sequence[Repro], store: str) -> int:
-    """Returns how many blobs the store did not have yet. Nothing leaves until every repro has been checked."""
+    """Copies the repros' blobs to `store`, and returns how many it did not have yet.
+
+    Nothing is sent until every repro has been checked.
+    """
     workspaces = [_check(repro) for repro in repros]
     blobs = {digest: repro.blobs.path(digest) for repro in repros for digest in repro.manifest.blobs}
     sent = sum(_send(path, store) for path in blobs.values())
@@ -71,10 +74,10 @@ def _copy(blob: Path, directory: Path) -> bool:
 
 def _upload(blob: Path, url: str, authorization: str | None) -> bool:
     def request(method: str, **fields: object) -> None:
-        made = urllib.request.Request(url, method=method, **fields)  # type: ignore[arg-type]
+        http_request = urllib.request.Request(url, method=method, **fields)  # type: ignore[arg-type]
         if authorization:
-            made.add_unredirected_header("Authorization", authorization)
-        urllib.request.urlopen(made, timeout=_TIMEOUT_SECONDS).close()
+            http_request.add_unredirected_header("Authorization", authorization)
+        urllib.request.urlopen(http_request, timeout=_TIMEOUT_SECONDS).close()
 
     try:
         request("HEAD")
@@ -89,7 +92,7 @@ def _upload(blob: Path, url: str, authorization: str | None) -> bool:
 
 
 def _authorization(host: str) -> str | None:
-    """From ~/.netrc, which Bazel reads too."""
+    """Returns the Authorization header for `host` from ~/.netrc, which Bazel reads too, or None if it has no entry."""
     try:
         entry = netrc.netrc().authenticators(host)
     except FileNotFoundError:

@@ -8,7 +8,7 @@ from torch_repro._failures.verdict import Verdict
 from torch_repro._replay import judge, stored
 from torch_repro._store.repro import Repro
 
-_PASSES_OF_A_FIXED_BUG = 4
+_PASSES_TO_COUNT_AS_FIXED = 4
 
 
 def run(
@@ -24,7 +24,7 @@ def run(
     replay_options = replace(stored.replay_options_of(manifest), accuracy=accuracy)
     flaky = manifest.attempts > 1 and not device
     # Capture sees few replays, and can miss that a failure is flaky. So one pass does not make it fixed.
-    attempts = max(manifest.attempts, _PASSES_OF_A_FIXED_BUG if manifest.expect == "fail" else 1)
+    attempts = max(manifest.attempts, _PASSES_TO_COUNT_AS_FIXED if manifest.expect == "fail" else 1)
     with stored.warm_workers(repro, 1) if flaky else stored.fresh_worker(repro) as workers:
         verdict = judge.judge(workers, serialized, expected, replay_options, timeouts, attempts)
     return judge.on_recorded_hardware(verdict, manifest.hardware)

@@ -1,10 +1,10 @@
-"""Every repro below a directory, and what another toolchain makes of each."""
+"""Lists the repros below a directory, and records what another toolchain does with each."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch_repro._case.parser import parse_case
-from torch_repro._errors import ReproError, system_error
+from torch_repro._errors import ReproError, as_repro_error
 from torch_repro._failures.verdict import Verdict
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import MANIFEST, MINIFIED, SOURCE, Repro, find_repros
@@ -28,8 +28,8 @@ class Entry:
     minified: str
 
 
-def survey(directory: Path) -> tuple[list[Entry], dict[Path, str]]:
-    """The repros, and why the rest cannot be read. None of them is run."""
+def list_repros(directory: Path) -> tuple[list[Entry], dict[Path, str]]:
+    """Returns the repros below `directory`, and the error of each one that cannot be read. None of them is run."""
     if not directory.is_dir():
         raise ReproError(f"{directory} is not a directory.")
     entries, broken = [], {}
@@ -37,15 +37,13 @@ def survey(directory: Path) -> tuple[list[Entry], dict[Path, str]]:
         try:
             repro = Repro.open(path)
             case = parse_case(repro.source, path / SOURCE)
-            entries.append(Entry(repro, case.op_count, case.tensor_bytes, _minified(repro)))
-        except ReproError as error:
-            broken[path] = str(error)
-        except OSError as error:
-            broken[path] = str(system_error(error, path))
+            entries.append(Entry(repro, case.op_count, case.tensor_bytes, _minified_state(repro)))
+        except (ReproError, OSError) as error:
+            broken[path] = str(as_repro_error(error, path))
     return entries, broken
 
 
-def _minified(repro: Repro) -> str:
+def _minified_state(repro: Repro) -> str:
     if repro.manifest.minified:
         return "itself"
     if result := repro.fresh_minified():
@@ -57,8 +55,11 @@ def change_of(repro: Repro, verdict: Verdict) -> str:
     return _CHANGES.get((repro.manifest.expect, verdict.value), "unjudged")
 
 
-def move(repro: Repro, verdict: Verdict) -> bool:
-    """Records the toolchain that gave `verdict`, and what to expect there. False if it tells nothing."""
+def move_to_toolchain(repro: Repro, verdict: Verdict) -> bool:
+    """Records the toolchain that gave `verdict` in the repro, and what to expect on it.
+
+    Returns False, and changes nothing, if the verdict does not say what to expect or on which toolchain.
+    """
     toolchain, failure = verdict.observation.toolchain, verdict.failure
     if change_of(repro, verdict) == "unjudged" or not toolchain:
         return False

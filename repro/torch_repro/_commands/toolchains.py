@@ -1,4 +1,4 @@
-"""What a toolchain makes of some repros: on this Python's own torch, or through Bazel on any other."""
+"""Runs repros on a toolchain: directly on this Python's own torch, or through Bazel on any other."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ from torch_repro._bazel.build import Built, Failed, build
 from torch_repro._bazel.client import Client
 from torch_repro._bazel.packages import label_of
 from torch_repro._commands.run import run
-from torch_repro._errors import ReproError, system_error
+from torch_repro._errors import ReproError, as_repro_error
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._store import schema
 from torch_repro._store.repro import Repro
@@ -18,7 +18,7 @@ INSTALLED = "installed"
 def verdicts_on_toolchain(
     repros: Sequence[Repro], toolchain: str, bazel_flags: Sequence[str], say: Callable[[str], None]
 ) -> list[Verdict]:
-    """Gives one verdict for each repro. One that cannot be run is `unjudged`, and stops no other."""
+    """Returns a verdict for each repro. A repro that cannot be run is `unjudged`, and does not stop the others."""
     if toolchain == INSTALLED:
         return [_judge_here(repro, say) for repro in repros]
     if not repros:
@@ -31,13 +31,13 @@ def verdicts_on_toolchain(
 
 
 def _verdict_target(repro: Repro, client: Client) -> str | Verdict:
-    """The label of the action that judges it, or else the verdict that says why there is none."""
+    """Returns the label of the action that judges a repro, or an `unjudged` verdict that says why there is none."""
     try:
         label = label_of(repro.path, client.workspace)
     except ReproError as error:
         return _unjudged(str(error))
     if not label:
-        return _unjudged(f"It has no target in the workspace {client.workspace.root}.")
+        return _unjudged(f"The repro has no target in the workspace {client.workspace.root}.")
     return "{}:_{}.verdict".format(*label.split(":"))
 
 
@@ -45,10 +45,8 @@ def _judge_here(repro: Repro, say: Callable[[str], None]) -> Verdict:
     say(f"Running {repro.path}.")
     try:
         return run(repro)
-    except ReproError as error:
-        return _unjudged(str(error))
-    except OSError as error:
-        return _unjudged(str(system_error(error, repro.path)))
+    except (ReproError, OSError) as error:
+        return _unjudged(str(as_repro_error(error, repro.path)))
 
 
 def _read_verdict(result: Built | Failed) -> Verdict:

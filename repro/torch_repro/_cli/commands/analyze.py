@@ -8,15 +8,18 @@ from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._cli.variant_flags import add_variant_flags, open_failure
 from torch_repro._errors import Exit
 
-HELP = "name the line, the part of the compiler and a workaround"
+HELP = "find the source line and the part of the compiler behind a failure, and a workaround"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("repro", type=Path, metavar="REPRO")
-    add("--out", type=Path, metavar="DIR", help="the reports (default: REPRO/analysis)")
+    add("--out", type=Path, metavar="DIR", help="directory for the reports (default: REPRO/analysis)")
     add(
-        "--minified", type=Path, metavar="DIR", help="minify's result (default: REPRO/minified, or made anew)"
+        "--minified",
+        type=Path,
+        metavar="DIR",
+        help="a result of minify to use (default: REPRO/minified, or else minify first)",
     )
     add(
         "--source",
@@ -24,11 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="DIR",
-        help="look for your source files here",
+        help="look for your source files in DIR",
     )
-    add("--max-workarounds", type=positive_int, default=3, metavar="N", help="stop after N (default: 3)")
-    add("--jobs", type=positive_int, metavar="N", help="workers for minifying")
-    add("--timeout", type=seconds, metavar="SECONDS", help="for each phase of each replay")
+    add(
+        "--max-workarounds",
+        type=positive_int,
+        default=3,
+        metavar="N",
+        help="stop after N workarounds (default: 3)",
+    )
+    add("--jobs", type=positive_int, metavar="N", help="number of workers for minifying")
+    add("--timeout", type=seconds, metavar="SECONDS", help="time limit for each phase of each replay")
     add_variant_flags(parser)
 
 
@@ -43,7 +52,7 @@ def execute(args: argparse.Namespace) -> Outcome:
         result = analyze(open_failure(args.repro, args), options, progress)
     if not result:
         return Outcome(
-            Exit.DOES_NOT_FAIL, "It passes, so there is nothing to analyze.", summary.as_data(None)
+            Exit.DOES_NOT_FAIL, "The repro passes, so there is nothing to analyze.", summary.as_data(None)
         )
     analysis, out = result
     lines = [*summary.as_lines(analysis), "", f"Report: {shown(out)}/{summary.PAGE}"]

@@ -26,13 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=CaptureOptions.out,
         metavar="DIR",
-        help="where repros go (default: repros)",
+        help="directory for the repros (default: repros)",
     )
     add(
         "--stage",
         choices=STAGES,
         default=CaptureOptions.stage,
-        help="which form of a graph to save (default: auto)",
+        help="the stage of compilation at which to save a graph (default: auto)",
     )
     add("--no-accuracy", dest="accuracy", action="store_false", help="do not look for wrong results")
     add(
@@ -40,22 +40,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=positive_int,
         default=CaptureOptions.shapes,
         metavar="N",
-        help="input shapes to check in each graph",
+        help="how many input shapes to check for each graph (default: %(default)s)",
     )
     add(
         "--calls",
         type=_calls,
         default=CaptureOptions.calls,
         metavar="FIRST:LAST",
-        help="save and check these calls too",
+        help="also save and check the calls with these numbers",
     )
     add(
-        "--timeout", type=seconds, metavar="SECONDS", help="a compilation or call that takes longer is a hang"
+        "--timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help="treat a compilation or call that takes longer as a hang",
     )
     add("--stop-after-first", action="store_true", help="end the program once there is a repro")
-    add("--build-system", choices=("bazel", "buck2"), help="default: buck2 under a .buckconfig, else bazel")
-    add("--apply", type=Path, metavar="FILE", help="run under this workaround, or the first of this analysis")
-    add("--no-baseline", action="store_true", help="with --apply: do not first time some steps without it")
+    add(
+        "--build-system",
+        choices=("bazel", "buck2"),
+        help="which build files to write (default: buck2 under a .buckconfig, else bazel)",
+    )
+    add(
+        "--apply",
+        type=Path,
+        metavar="FILE",
+        help="run with this workaround file, or with the first workaround of this analysis directory",
+    )
+    add(
+        "--no-baseline",
+        action="store_true",
+        help="with --apply: skip the run that times some steps without the workaround",
+    )
     add("command", nargs=argparse.REMAINDER, metavar="-- python PROGRAM ARGS...")
 
 
@@ -69,19 +85,20 @@ def execute(args: argparse.Namespace) -> Outcome:
         if field.name in args
     }
     if args.no_baseline and not args.apply:
-        raise ReproError("--no-baseline goes with --apply.")
+        raise ReproError("--no-baseline has no effect without --apply: add --apply, or leave it out.")
     command, options = command_of(args), CaptureOptions(**given)
     with showing_progress(visible=False) as progress:
         if args.apply:
-            return _applied(
+            return _outcome_with_workaround(
                 capture_applying(args.apply, command, options, progress, baseline=not args.no_baseline)
             )
         captured = capture(command, options, progress)
     return Outcome(captured.status, describe(captured.summary), summary_data(captured.summary))
 
 
-def _applied(applied: "Applied") -> Outcome:
-    captured, after, before = applied.captured, applied.step_seconds, applied.baseline_step_seconds
+def _outcome_with_workaround(applied: "Applied") -> Outcome:
+    captured = applied.captured
+    after, before = applied.step_seconds, applied.baseline_step_seconds
     checked = count(captured.summary.checked, "call")
     if captured.summary.repros or captured.program_status:
         result = "the program still fails"
@@ -97,7 +114,7 @@ def _applied(applied: "Applied") -> Outcome:
     if after is None:
         cost = "No compiled function was called often enough to time a step."
     elif before is None:
-        cost = f"A step takes {1000 * after:,.3f} ms. There is no time without the workaround to compare."
+        cost = f"A step takes {1000 * after:,.3f} ms. No step was timed without the workaround."
     else:
         change = f"{after / before - 1:+.0%}"
         cost = f"A step takes {1000 * after:,.3f} ms, and {1000 * before:,.3f} ms without it ({change})."
@@ -136,7 +153,7 @@ def describe(summary: CaptureSummary) -> str:
 
 
 def skip_lines(summary: CaptureSummary) -> list[str]:
-    """One line for each reason, with all the graphs and ranks that it holds for."""
+    """Returns one line for each reason to skip something, with all the graphs and ranks that it applies to."""
     lines = []
     for reason in dict.fromkeys(skip.reason for skip in summary.skipped):
         where = "; ".join(skip.where for skip in summary.skipped if skip.reason == reason and skip.where)

@@ -1,4 +1,4 @@
-"""The test behind the compile_test rule."""
+"""The hidden command that the compile_test rule runs."""
 
 import argparse
 import os
@@ -30,8 +30,10 @@ def execute(args: argparse.Namespace) -> Outcome:
     label = os.environ.get("TEST_TARGET", "TEST")
     out = Path(os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR", ""), "repros")
     if out.exists() and any(find_repros(out)):
-        raise ReproError(f"{out} holds repros already, and this test removes those that it knows.")
-    # A program that is itself a test would write its own green report to our file.
+        raise ReproError(
+            f"{out} holds repros already, and this test would delete those of known failures: move them first."
+        )
+    # A program that is itself a test would write its own passing report to our file.
     environment = {name: value for name, value in os.environ.items() if name != FILE_VARIABLE}
     findings = compile_test(
         command,
@@ -44,7 +46,7 @@ def execute(args: argparse.Namespace) -> Outcome:
     )
     text = "\n".join(_describe(findings, label))
     write_junit(None, label, findings.status, text)
-    data = summary_data(findings.captured.summary) | {"passed_limits": list(findings.passed_limits)}
+    data = summary_data(findings.captured.summary) | {"passed_limits": list(findings.exceeded_limits)}
     return Outcome(findings.status, text, data)
 
 
@@ -52,11 +54,13 @@ def _describe(findings: Findings, label: str) -> list[str]:
     summary, status = findings.captured.summary, findings.captured.program_status
     lines = [f"New failure, {repro.path.name}: {repro.manifest.summary}" for repro in findings.new]
     if findings.new:
-        lines.append("The test's outputs hold the repro. To bring it into the tree as a known failure:")
-        lines.append(f"  bazel run @rules_repro//repro:adopt -- {label}")
-    lines += [f"A fixed bug has come back: {path.parent}" for path in findings.returned]
-    if findings.explanation and findings.passed_limits:
-        lines += [*findings.passed_limits, *break_and_recompile_lines(findings.explanation)]
+        lines += [
+            "The test's outputs hold the repro. To add it to the source tree as a known failure:",
+            f"  bazel run @rules_repro//repro:adopt -- {label}",
+        ]
+    lines += [f"A fixed bug has come back: {path.parent}" for path in findings.regressed]
+    if findings.explanation and findings.exceeded_limits:
+        lines += [*findings.exceeded_limits, *break_and_recompile_lines(findings.explanation)]
     lines += skip_lines(summary)
     if not summary.graphs:
         lines.append("No graph was compiled, so nothing was checked.")

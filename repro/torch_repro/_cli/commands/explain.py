@@ -20,46 +20,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_limits(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--max-graph-breaks", type=_limit, metavar="N", help="exit with 10 if there are more")
-    parser.add_argument("--max-recompiles", type=_limit, metavar="N", help="exit with 10 if there are more")
+    parser.add_argument(
+        "--max-graph-breaks", type=_limit, metavar="N", help="exit with 10 on more than N graph breaks"
+    )
+    parser.add_argument(
+        "--max-recompiles", type=_limit, metavar="N", help="exit with 10 on more than N recompiles"
+    )
 
 
 def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.explain import explain
 
     explanation, status = explain(command_of(args))
-    passed = explanation.passed_limits(args.max_graph_breaks, args.max_recompiles)
-    ending = list(passed)
+    exceeded = explanation.passed_limits(args.max_graph_breaks, args.max_recompiles)
+    closing_lines = list(exceeded)
     if status:
-        ending.append(f"The program exited with {status}.")
-    elif passed:
+        closing_lines.append(f"The program exited with {status}.")
+    elif exceeded:
         status = Exit.FAILED
     elif not explanation.frames and (args.max_graph_breaks, args.max_recompiles) != (None, None):
-        # A gate that saw nothing has not passed.
+        # Nothing was compiled, so the limits were not checked, which must not read as a pass.
         status = Exit.UNJUDGED
-    text = "\n".join([describe(explanation, verbose=args.verbose), *ending])
-    # Every operation and guard reads better as lines than in the cells of a table.
+    text = "\n".join([describe(explanation, verbose=args.verbose), *closing_lines])
+    # --verbose lists every operation and guard, which reads better as lines than in a table.
     layout: list[Table | str] = (
-        [*_tables(explanation), _totals(explanation), *ending]
+        [*_tables(explanation), _totals(explanation), *closing_lines]
         if explanation.frames and not args.verbose
         else []
     )
-    return Outcome(status, text, {**dataclasses.asdict(explanation), "passed_limits": passed}, layout)
+    return Outcome(status, text, {**dataclasses.asdict(explanation), "passed_limits": exceeded}, layout)
 
 
 def describe(explanation: Explanation, *, verbose: bool = False) -> str:
     if not explanation.frames:
         return "Nothing was compiled."
-    several = len({graph.process for graph in explanation.graphs}) > 1
-    lines = [line for graph in explanation.graphs for line in _graph_lines(graph, several, verbose)]
+    several_processes = len({graph.process for graph in explanation.graphs}) > 1
+    lines = [line for graph in explanation.graphs for line in _graph_lines(graph, several_processes, verbose)]
     return "\n".join([*lines, *break_and_recompile_lines(explanation), _totals(explanation)])
 
 
 def _tables(explanation: Explanation) -> list[Table]:
-    several = len({graph.process for graph in explanation.graphs}) > 1
+    several_processes = len({graph.process for graph in explanation.graphs}) > 1
     graphs = [
         (
-            f"{graph.id} in process {graph.process}" if several else graph.id,
+            f"{graph.id} in process {graph.process}" if several_processes else graph.id,
             f"{graph.function} at {graph.source}",
             f"{len(graph.ops):,}: {_commonest_operations(graph)}",
             f"{len(graph.guards):,}",
@@ -97,15 +101,20 @@ def break_and_recompile_lines(explanation: Explanation) -> list[str]:
     for item in explanation.graph_breaks:
         lines.append(f"Graph break at {item.source} in {item.function}: {item.reason}")
         lines += [f"  {item.explanation}"] if item.explanation else []
-    for again in explanation.recompiles:
-        caller = f", called from {again.called_from}" if again.called_from else ""
-        lines += [f"Recompile {again.id} of {again.function} at {again.source}{caller}", f"  {again.reason}"]
+    for recompile in explanation.recompiles:
+        caller = f", called from {recompile.called_from}" if recompile.called_from else ""
+        lines += [
+            f"Recompile {recompile.id} of {recompile.function} at {recompile.source}{caller}",
+            f"  {recompile.reason}",
+        ]
     return lines
 
 
-def _graph_lines(graph: Graph, several: bool, verbose: bool) -> list[str]:
-    process = f" in process {graph.process}" * several
-    backward = f" and {graph.backward_compile_seconds:.1f} s backward" * bool(graph.backward_compile_seconds)
+def _graph_lines(graph: Graph, several_processes: bool, verbose: bool) -> list[str]:
+    process = f" in process {graph.process}" if several_processes else ""
+    backward = (
+        f" and {graph.backward_compile_seconds:.1f} s backward" if graph.backward_compile_seconds else ""
+    )
     head = (
         f"Graph {graph.id}{process}: {graph.function} at {graph.source}, {count(len(graph.ops), 'operation')}, "
         f"{count(len(graph.guards), 'guard')}, {graph.compile_seconds:.1f} s{backward}"

@@ -7,12 +7,12 @@ from torch_repro._errors import Exit
 from torch_repro._store.repro import Repro
 from torch_repro._words import count
 
-HELP = "write a repro's minified form alone, with none of your data or paths, and list what it still holds"
+HELP = "write a minified repro to share, with none of your data or paths, and list what it still reveals"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("repro", type=Path, metavar="REPRO")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the new repro")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="directory for the new repro")
 
 
 def execute(args: argparse.Namespace) -> Outcome:

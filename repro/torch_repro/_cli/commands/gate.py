@@ -6,7 +6,7 @@ from torch_repro._cli.terminal import Outcome, say, shown
 from torch_repro._commands.gate import gate
 from torch_repro._store.repro import Repro
 
-HELP = "exit 0 while a repro does what its `expect` says"
+HELP = "test that a repro still fails or passes, as `expect` in its repro.yaml says"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""torch's `get_args`: loads the graph and its arguments, and compiles nothing."""
+"""The `get_args` command of torch's scripts: loads the graph and its arguments, and compiles nothing."""
 
 import argparse
 import sys

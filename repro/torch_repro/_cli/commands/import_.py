@@ -14,22 +14,44 @@ HELP = "turn a script that torch's own tools wrote into a repro; this runs the s
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("script", type=Path, metavar="SCRIPT", help="or a torch_compile_debug directory, or an exported .pt2")
-    add("--out", type=Path, default=Path("repros"), metavar="DIR", help="where repros go (default: repros)")
-    add("--device", type=device, metavar="DEV", help="move it to this device, such as cpu")
     add(
-        "--timeout", type=seconds, metavar="SECONDS", help="a compilation or call that takes longer is a hang"
+        "script",
+        type=Path,
+        metavar="SCRIPT",
+        help="the script, a torch_compile_debug directory, or an exported .pt2",
     )
-    add("--build-system", choices=("bazel", "buck2"), help="default: buck2 under a .buckconfig, else bazel")
+    add(
+        "--out",
+        type=Path,
+        default=Path("repros"),
+        metavar="DIR",
+        help="directory for the repros (default: repros)",
+    )
+    add("--device", type=device, metavar="DEV", help="move the repro to this device, such as cpu")
+    add(
+        "--timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help="treat a compilation or call that takes longer as a hang",
+    )
+    add(
+        "--build-system",
+        choices=("bazel", "buck2"),
+        help="which build files to write (default: buck2 under a .buckconfig, else bazel)",
+    )
     add_variant_flags(parser)
 
 
 def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.import_ import ImportOptions, import_
 
-    accuracy = args.accuracy is not False
     options = ImportOptions(
-        args.out, args.device, accuracy, args.timeout, args.build_system, changes_of(args)
+        out=args.out,
+        device=args.device,
+        accuracy=args.accuracy is not False,
+        timeout=args.timeout,
+        build_system=args.build_system,
+        changes=changes_of(args),
     )
     imported = import_(args.script, options, say)
     data = {
@@ -38,7 +60,7 @@ def execute(args: argparse.Namespace) -> Outcome:
         "notes": imported.notes,
         "random_data": imported.random_data,
     }
-    others = f", and {count(len(imported.skipped), 'script')} that gave none" * bool(imported.skipped)
+    others = f", and {count(len(imported.skipped), 'script')} that gave none" if imported.skipped else ""
     lines = [f"{count(len(imported.repros), 'repro')}{others}."]
     lines += [line for path in imported.repros for line in next_steps(path)]
     status = Exit.OK if imported.repros else max(error.status for error in imported.skipped.values())

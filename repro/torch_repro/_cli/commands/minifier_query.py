@@ -1,4 +1,4 @@
-"""torch's `minifier-query`: exits with 1 if the repro fails in any way, and with 0 if it does not."""
+"""The `minifier-query` command of torch's scripts: exits with 1 if the repro fails in any way, and else with 0."""
 
 import argparse
 from dataclasses import replace

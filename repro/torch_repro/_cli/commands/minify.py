@@ -11,8 +11,8 @@ from torch_repro._cli.arguments import positive_int, seconds
 from torch_repro._cli.progress import showing_progress
 from torch_repro._cli.terminal import Outcome, say, shown
 from torch_repro._cli.variant_flags import add_variant_flags, open_failure
-from torch_repro._errors import Exit, ReproError, system_error
-from torch_repro._store.repro import STANDALONE, Repro, find_repros
+from torch_repro._errors import Exit, ReproError, as_repro_error
+from torch_repro._store.repro import STANDALONE, find_repros
 from torch_repro._words import byte_size, count
 
 if TYPE_CHECKING:
@@ -23,25 +23,33 @@ HELP = "shrink repros to the few operations that matter"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("repros", nargs="*", type=Path, metavar="REPRO", help="default: all below here with no fresh result")
-    add("--out", type=Path, metavar="DIR", help="the result (default: REPRO/minified)")
-    add("--jobs", type=positive_int, metavar="N", help="workers (default: one for each core or GPU)")
+    add(
+        "repros",
+        nargs="*",
+        type=Path,
+        metavar="REPRO",
+        help="default: each repro below this directory that has no up-to-date result",
+    )
+    add("--out", type=Path, metavar="DIR", help="directory for the result (default: REPRO/minified)")
+    add(
+        "--jobs", type=positive_int, metavar="N", help="number of workers (default: one for each core or GPU)"
+    )
     add("--budget", type=seconds, metavar="SECONDS", help="stop searching after this long")
-    add("--max-queries", type=positive_int, metavar="N", help="stop searching after N verdicts")
-    add("--resume", type=Path, metavar="DIR", help="go on from this earlier result")
-    add("--scrub", action="store_true", help="insist on a result with none of your values or paths")
-    add("--timeout", type=seconds, metavar="SECONDS", help="for each phase of each verdict")
+    add("--max-queries", type=positive_int, metavar="N", help="stop searching after N trials")
+    add("--resume", type=Path, metavar="DIR", help="continue from this earlier result")
+    add("--scrub", action="store_true", help="require a result with none of your values or paths")
+    add("--timeout", type=seconds, metavar="SECONDS", help="time limit for each phase of each trial")
     add_variant_flags(parser)
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    from torch_repro._commands.minify import MinifyOptions, minify
+    from torch_repro._commands.minify import MinifyOptions, may_await_minifying, minify
 
-    paths = args.repros or [path for path in find_repros(Path()) if _may_await(path)]
+    paths = args.repros or [path for path in find_repros(Path()) if may_await_minifying(path)]
     if not paths:
-        return Outcome(Exit.OK, "No repro below this directory lacks a fresh result.", {"repros": []})
+        return Outcome(Exit.OK, "No repro below this directory needs minifying.", {"repros": []})
     if len(paths) > 1 and (args.out or args.resume):
-        raise ReproError("--out and --resume name one result, so they take one repro.")
+        raise ReproError("--out and --resume apply to a single repro: name just one.")
     given = {
         field.name: getattr(args, field.name)
         for field in dataclasses.fields(MinifyOptions)
@@ -57,7 +65,7 @@ def execute(args: argparse.Namespace) -> Outcome:
             except (ReproError, OSError) as raised:
                 if len(args.repros) == 1:
                     raise
-                error = raised if isinstance(raised, ReproError) else system_error(raised, path)
+                error = as_repro_error(raised, path)
                 say(str(error))
                 outcomes.append(Outcome(error.status, data={"error": str(error)}))
             if interrupted():
@@ -69,23 +77,15 @@ def execute(args: argparse.Namespace) -> Outcome:
     return Outcome(max(outcome.status for outcome in outcomes), text, {"repros": entries})
 
 
-def _may_await(path: Path) -> bool:
-    """One that cannot be read stays in the batch, where it gets its error and stops no other."""
-    try:
-        return Repro.open(path).awaits_minifying()
-    except (ReproError, OSError):
-        return True
-
-
 def outcome_of(result: "Result") -> Outcome:
     from torch_repro._case.printer import print_function
     from torch_repro._case.settings import needs_of
     from torch_repro._report.disclosure import disclosure_lines
 
-    record, case, out = result.record, result.case, result.repro.path
+    record, case = result.record, result.case
     needs = needs_of(case.state)
     data = {
-        "out": str(out),
+        "out": str(result.repro.path),
         "ops_before": record.ops_before,
         "ops_after": record.ops_after,
         "bytes_before": record.bytes_before,
@@ -107,24 +107,27 @@ def outcome_of(result: "Result") -> Outcome:
         *([] if record.standalone else [f"{STANDALONE} does not show the failure; repro.py does."]),
         *(f"Another failure: {shown(path)}" for path in result.others),
         *(disclosure_lines(result.kept) if record.scrubbed else []),
-        f"Result: {shown(out / STANDALONE)}",
+        f"Result: {shown(result.repro.path / STANDALONE)}",
     ]
     return Outcome(Exit.OK, "\n".join(lines), data)
 
 
 @contextlib.contextmanager
 def _catching_interrupts() -> Iterator[Callable[[], bool]]:
-    """The first Ctrl-C or SIGTERM ends the search and keeps its result. A second Ctrl-C ends the command."""
-    asked = threading.Event()
+    """Yields a function that tells whether Ctrl-C or SIGTERM has arrived.
+
+    The first such signal ends the search and keeps its result. A second Ctrl-C ends the command.
+    """
+    stop_requested = threading.Event()
 
     def stop(number: int, frame: object) -> None:
-        if asked.is_set() and number == signal.SIGINT:
+        if stop_requested.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
-        asked.set()
+        stop_requested.set()
 
-    earlier = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    old_handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield asked.is_set
+        yield stop_requested.is_set
     finally:
-        for number, handler in earlier.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler)

@@ -13,8 +13,12 @@ HELP = "replay a repro, and say whether it still fails"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("repro", type=Path, metavar="REPRO")
-    parser.add_argument("--device", type=device, metavar="DEV", help="move it to this device, such as cpu")
-    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="for each phase of the replay")
+    parser.add_argument(
+        "--device", type=device, metavar="DEV", help="move the repro to this device, such as cpu"
+    )
+    parser.add_argument(
+        "--timeout", type=seconds, metavar="SECONDS", help="time limit for each phase of the replay"
+    )
     add_variant_flags(parser)
 
 
@@ -29,7 +33,7 @@ def replay(args: argparse.Namespace) -> tuple[Verdict, Outcome]:
     verdict = run(repro, device=args.device, timeout=args.timeout, accuracy=args.accuracy is not False)
     outcome = outcome_of(verdict)
     if repro.manifest.random_data:
-        text = f"{outcome.text}\nThis is with random data in the place of the program's."
+        text = f"{outcome.text}\nThis replay used random data instead of the program's."
         outcome = Outcome(outcome.status, text, outcome.data | {"random_data": True})
     return verdict, outcome
 

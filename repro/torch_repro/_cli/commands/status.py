@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from torch_repro._cli.terminal import Outcome, Table, printable, say, shown
-from torch_repro._commands.status import Entry, change_of, move, survey
+from torch_repro._commands.status import Entry, change_of, list_repros, move_to_toolchain
 from torch_repro._commands.toolchains import INSTALLED, verdicts_on_toolchain
-from torch_repro._errors import Exit, ReproError, system_error
+from torch_repro._errors import Exit, ReproError, as_repro_error
 from torch_repro._failures.verdict import Verdict
 from torch_repro._store.repro import Repro
 from torch_repro._words import count
@@ -36,17 +36,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--toolchain",
         metavar="NAME",
-        help=f"run them on a Bazel toolchain, by name or torch version, or on this Python's torch: {INSTALLED}",
+        help=f"run the repros on a Bazel toolchain, given by name or torch version; "
+        f"`{INSTALLED}` means this Python's torch",
     )
-    parser.add_argument("--update", action="store_true", help="move them to it, with their new expectations")
+    parser.add_argument(
+        "--update", action="store_true", help="record that toolchain in each repro, and what to expect on it"
+    )
     parser.add_argument("--markdown", action="store_true", help="print the table as Markdown")
-    parser.add_argument("--bazel-flag", action="append", default=[], metavar="=FLAG", help="pass it to Bazel")
+    parser.add_argument(
+        "--bazel-flag", action="append", default=[], metavar="=FLAG", help="pass this flag to Bazel"
+    )
 
 
 def execute(args: argparse.Namespace) -> Outcome:
     if args.update and not args.toolchain:
         raise ReproError("--update needs --toolchain, to say where the repros move.")
-    entries, broken = survey(args.directory)
+    entries, broken = list_repros(args.directory)
     rows = [_row(entry) for entry in entries]
     if args.toolchain:
         repros = [entry.repro for entry in entries]
@@ -58,8 +63,10 @@ def execute(args: argparse.Namespace) -> Outcome:
     rows += [{"path": shown(path), "error": error} for path, error in broken.items()]
     if not rows:
         return Outcome(Exit.OK, f"There is no repro below {args.directory}.", {"repros": []})
-    unjudged = any(row.get("change") == "unjudged" for row in rows)
-    status = Exit.UNJUDGED if unjudged else Exit.BAD_INPUT if any("error" in row for row in rows) else Exit.OK
+    if any(row.get("change") == "unjudged" for row in rows):
+        status = Exit.UNJUDGED
+    else:
+        status = Exit.BAD_INPUT if any("error" in row for row in rows) else Exit.OK
     cells, totals = _cells(rows), _totals(rows, args)
     if args.markdown:
         return Outcome(status, f"{_markdown(cells)}\n\n{totals}", {"repros": rows})
@@ -69,10 +76,9 @@ def execute(args: argparse.Namespace) -> Outcome:
 
 def _update(repro: Repro, verdict: Verdict) -> Row:
     try:
-        return {"updated": move(repro, verdict)}
+        return {"updated": move_to_toolchain(repro, verdict)}
     except (ReproError, OSError) as error:
-        failure = system_error(error, repro.path) if isinstance(error, OSError) else error
-        return {"updated": False, "error": str(failure)}
+        return {"updated": False, "error": str(as_repro_error(error, repro.path))}
 
 
 def _row(entry: Entry) -> Row:

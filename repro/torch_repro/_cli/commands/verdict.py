@@ -1,4 +1,4 @@
-"""The build action behind `status --toolchain`."""
+"""The hidden command that `status --toolchain` runs as a build action, once for each repro."""
 
 import argparse
 from pathlib import Path
@@ -19,6 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> Outcome:
     verdict = run(Repro.open(args.repro))
     if verdict.value == "unjudged":
-        # It says something of this machine, and must not be cached.
+        # That verdict is about this machine. The action fails so that it is not cached.
         raise CannotJudge(verdict.detail)
     return Outcome(Exit.OK, data=schema.to_plain(verdict))
