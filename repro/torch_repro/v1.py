@@ -38,7 +38,7 @@ def triton_kernel(kernel: Any) -> int:
 
 
 def triton_constants(constants: dict[str, Any]) -> int:
-    """Registers the constant arguments of a user's Triton kernel, and returns the index by which a graph passes them."""
+    """Registers the constant arguments of a user's Triton kernel, and returns the index that a graph passes."""
     from torch_repro._torch.compat import ops
 
     return ops.register_triton_constants(constants)

@@ -159,4 +159,4 @@ def test_a_misdeclared_operator_gives_no_upstream_report():
     assert text.startswith("# Not a bug report for PyTorch")
     assert (sentence in text, "Fix the operator first" in text) == (True, True)
     assert [part for part in ("Describe the bug", "Ablation", "points at", "lowerings") if part in text] == []
-    assert "points at: `lowerings`" in with_findings(report(), "lowerings", [])
+    assert "points at: `lowerings`" in with_findings(report(), Culprit("lowering", "lowerings", ""), [])

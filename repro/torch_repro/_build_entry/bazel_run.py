@@ -153,7 +153,7 @@ def _install(result: Built | Failed, repro: Repro, out: Path) -> Outcome:
 
 
 def _run_target(client: Client, label: str, arguments: list[str]) -> Outcome:
-    """Runs a command with `bazel run` on the repro's target: on this machine, with the repro's toolchain and libraries."""
+    """Runs a command on this machine through the repro's target, which supplies its toolchain and libraries."""
     with scratch() as directory:
         summary = directory / "summary.json"
         command = client.command("run", "--show_result=0", label, "--", *arguments, f"--json-file={summary}")

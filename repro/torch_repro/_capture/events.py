@@ -112,7 +112,7 @@ class TracingFailed:
 
 @dataclass(frozen=True)
 class Skipped:
-    """Something was not checked. `unchecked` is true if it was a whole graph or a failure, so the capture can't pass."""
+    """Something was not checked. `unchecked` is true for a whole graph or a failure: the capture cannot pass."""
 
     graph: int | None
     reason: str

@@ -41,6 +41,6 @@ def take_over(
     if environment.get(_IGNORE_NON_FP) == "1":
         options = replace(options, strict_accuracy=False)
         say(
-            f"{_IGNORE_NON_FP} is not needed: an integer output that differs only through rounding never counts as wrong."
+            f"{_IGNORE_NON_FP} is not needed: an integer output that differs only by rounding is never wrong."
         )
     return options, {name: value for name, value in environment.items() if name not in _ALL}

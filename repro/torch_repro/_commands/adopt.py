@@ -37,7 +37,7 @@ def adopt(label: str, outputs: Path | None, out: Path) -> list[Path]:
 
 
 def _unpacked(outputs: Path, directory: Path) -> Path:
-    """Returns the directory with a test's outputs, unzipping them if needed: Bazel 7 zips them, and Bazel 9 does not."""
+    """Returns the directory with a test's outputs, unzipping them if needed: Bazel 7 zips them, unlike Bazel 9."""
     archive = outputs if outputs.is_file() else outputs / "outputs.zip"
     if not archive.is_file():
         return outputs

@@ -46,7 +46,7 @@ class Findings:
 
     @property
     def ended_by_known_failure(self) -> bool:
-        """Whether an allowed failure explains the program's exit status. A wrong result cannot, as it ends no program."""
+        """Whether an allowed failure explains the program's exit status. A wrong result never does."""
         kinds = {read_manifest(path).kind for path in self.allowed}
         return bool(self.captured.program_status) and not all(KINDS[kind].is_wrong_result for kind in kinds)
 

@@ -53,7 +53,7 @@ def install(verb: str, staged: Path, out: Path) -> None:
 
 
 def files_of(verb: str, directory: Path) -> list[Path]:
-    """Lists the files that the command `verb` wrote in `directory`, relative to it. Empty if it holds no such result."""
+    """Lists the files that the command `verb` wrote in `directory`, relative to it, if it holds such a result."""
     names = _analysis_files(directory) if verb == "analyze" else _minified_files(directory)
     return [name for name in names if (directory / name).is_file()]
 

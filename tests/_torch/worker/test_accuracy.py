@@ -44,7 +44,7 @@ def test_one_wrong_element_does_not_hide_in_a_large_tensor():
 def test_nan_and_infinity_must_be_where_eager_has_them(special):
     reordered, eager, exact = products()
     reordered[3, 4] = special
-    assert "a NaN or an infinity that eager lacks, or the reverse, in 1 of" in accuracy.compare(reordered, eager, lambda: exact).text
+    assert "eager lacks, or the reverse, in 1 of" in accuracy.compare(reordered, eager, lambda: exact).text
     eager[3, 4] = exact[3, 4] = special
     assert accuracy.compare(reordered, eager, lambda: exact) is None
 

@@ -87,7 +87,7 @@ class ObjectNames:
         except RecursionError:
             raise UnsavableError(
                 f"an instance of {cls} refers to itself",
-                "Remove the reference cycle, or assign the object to a global variable of the module that defines its class",
+                "Remove the reference cycle, or assign the object to a global variable in the module of its class",
             ) from None
 
     def setting(self, value: Any) -> Any:

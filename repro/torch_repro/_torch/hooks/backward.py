@@ -106,7 +106,7 @@ def _calls_reachable_from(roots: Any) -> list[tuple[Call, Any]]:
 
 
 def _blamed(roots: Any, error: Exception) -> list[Call]:
-    """Returns the calls whose backward graph raised. Compiled autograd makes one graph of all, so it blames them all."""
+    """Returns the calls whose backward graph raised. Under compiled autograd all calls share that graph."""
     contexts = [frame.f_locals.get("ctx") for frame, _ in traceback.walk_tb(error.__traceback__)]
     calls = _calls_reachable_from(roots)
     raising = [call for call, node in calls if any(node is context for context in contexts)]
