@@ -34,9 +34,9 @@ def test_an_error_is_known_by_its_message_and_innermost_frame():
 
 
 def test_a_known_wrong_result_leaves_the_new_causes_with_their_suspects():
-    assert wrong(RELU, SOFTMAX).beyond([wrong(RELU)]) == wrong(SOFTMAX)
-    assert wrong(RELU, SOFTMAX).beyond([wrong(RELU), wrong(SOFTMAX)]) is None
-    assert wrong(RELU).beyond([wrong(RELU, kind="nondeterminism"), error()]) == wrong(RELU)
+    assert wrong(RELU, SOFTMAX).unknown_part([wrong(RELU)]) == wrong(SOFTMAX)
+    assert wrong(RELU, SOFTMAX).unknown_part([wrong(RELU), wrong(SOFTMAX)]) is None
+    assert wrong(RELU).unknown_part([wrong(RELU, kind="nondeterminism"), error()]) == wrong(RELU)
 
 
 def test_a_wrong_result_with_no_place_equals_none_and_recurs_in_any():

@@ -97,10 +97,10 @@ def test_a_case_that_fails_in_eager_has_no_trace(answer, tmp_path):
 def test_aten_graphs_survive_the_compilers_crash_and_not_a_kill(answer, tmp_path):
     case = case_of(CHAIN)
     answer(lambda task: WorkerExit("compile", -signal.SIGSEGV, "", provisional=[case]))
-    assert oracle_in(tmp_path).aten_forms(case) == [case]
+    assert oracle_in(tmp_path).aten_cases(case) == [case]
     answer(lambda task: WorkerExit("compile", -signal.SIGKILL, "", provisional=[case]))
     with pytest.raises(CannotJudge, match="SIGKILL"):
-        oracle_in(tmp_path).aten_forms(case)
+        oracle_in(tmp_path).aten_cases(case)
 
 
 def test_an_error_that_the_shortcut_misses_resumes_to_the_same_bytes(repro, answer, tmp_path):

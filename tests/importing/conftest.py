@@ -9,7 +9,7 @@ from support.commands import python
 from support.in_process import replays_here  # noqa: F401
 from torch_repro._cli.main import main
 from torch_repro._importing.sources import checked, find_scripts
-from torch_repro._importing.tasks import Request
+from torch_repro._importing.tasks import ReadOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
 from torch_repro._torch.worker.importing.reading import read
@@ -61,4 +61,4 @@ def script(tmp_path):
 
 @pytest.fixture
 def reading(tmp_path):
-    return lambda path: read(checked(*find_scripts(path)), Request(), Blobs((tmp_path / "blobs",)))
+    return lambda path: read(checked(*find_scripts(path)), ReadOptions(), Blobs((tmp_path / "blobs",)))

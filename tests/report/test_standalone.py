@@ -176,6 +176,16 @@ def test_a_flaky_failure_is_tried_as_often_as_the_manifest_says(scripts, status)
     assert [status(script, backend=wrong_the_third_time) for script in written] == [0, 10]
 
 
+@pytest.mark.parametrize("attempts", [1, 2])
+@pytest.mark.parametrize(("backend", "expected"), [(mistaken, 11), ("eager", 0)])
+def test_a_crash_that_became_another_failure_does_not_read_as_fixed(
+    scripts, status, attempts, backend, expected
+):
+    crash = Failure("crash", Signature("run", signal="SIGSEGV"))
+    script = with_backend(scripts(relu_of(), crash, attempts=attempts)[0], "backend")
+    assert status(script, backend=backend) == expected
+
+
 @pytest.mark.parametrize(
     "declaration",
     [

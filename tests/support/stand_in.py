@@ -54,5 +54,5 @@ class StandIn:
     def trace(self, case):
         return trace(self._loaded(case))
 
-    def aten_forms(self, case):
+    def aten_cases(self, case):
         return []

@@ -19,12 +19,12 @@ from torch_repro._store.manifest import Manifest
 
 def analysis_of(
     original: AblationRunner,
-    minified_forms: Sequence[AblationRunner],
+    minified_cases: Sequence[AblationRunner],
     manifest: Manifest,
     most_workarounds: int,
     notes: Sequence[str],
 ) -> Analysis:
-    minified = minified_forms[0]
+    minified = minified_cases[0]
     notes = list(notes)
     if (verdict := minified.trial().verdict).value != "reproduced" or not verdict.failure:
         raise CannotJudge(
@@ -35,7 +35,7 @@ def analysis_of(
     comparison = (
         locate_custom_operators(original, minified.case, misdeclared)
         if misdeclared
-        else locate(original, minified_forms, notes)
+        else locate(original, minified_cases, notes)
     )
     workarounds: tuple[Workaround, ...] = ()
     in_eager = [item for item in comparison.nondeterministic if "eager" in item.runs]

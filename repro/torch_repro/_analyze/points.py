@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from torch_repro._case.case import Case, picked_from
-from torch_repro._case.cut import without_positions
+from torch_repro._case.cut import without_aten_positions
 from torch_repro._case.edit import Namer
 from torch_repro._case.graph import Node, Var, variables
-from torch_repro._case.trace import Held, Trace
+from torch_repro._case.trace import Trace, TracedTensor
 
 # How many bytes of intermediate values one compiled run returns. A larger graph is compiled once for each such window.
 WINDOW_BYTES = 128 << 20
@@ -40,10 +40,10 @@ def counterparts(case: Case, minified: Case) -> set[str]:
     return {node.name for node in case.graph.nodes if (node.source, node.op if same_stage else "") in wanted}
 
 
-def unobserved(case: Case, minified_forms: Sequence[Case]) -> set[str]:
+def unobserved(case: Case, minified_cases: Sequence[Case]) -> set[str]:
     """Gives the values inside a bug, which must not become outputs: that would change fusion, and hide the bug."""
     hidden = set()
-    for minified in minified_forms:
+    for minified in minified_cases:
         members = counterparts(case, minified)
         read = {name for node in case.graph.nodes if node.name in members for name in node.operands}
         if len(minified.graph.nodes) > 1:
@@ -51,13 +51,13 @@ def unobserved(case: Case, minified_forms: Sequence[Case]) -> set[str]:
     return hidden - set(variables(case.graph.result))
 
 
-def points_of(case: Case, trace: Trace, minified_forms: Sequence[Case], undefined: set[int]) -> list[Point]:
+def points_of(case: Case, trace: Trace, minified_cases: Sequence[Case], undefined: set[int]) -> list[Point]:
     """Lists the values to compare: each new tensor, each write, and the views that a minified form has.
 
     `undefined` has the memories that start uninitialized, which are left out.
     """
-    hidden = unobserved(case, minified_forms)
-    suspects = {name for minified in minified_forms for name in counterparts(case, minified)}
+    hidden = unobserved(case, minified_cases)
+    suspects = {name for minified in minified_cases for name in counterparts(case, minified)}
     holders = {memory: name for name in reversed(case.given) for memory in trace.memories(name)}
     last_write = {
         memory: position
@@ -68,7 +68,7 @@ def points_of(case: Case, trace: Trace, minified_forms: Sequence[Case], undefine
     for position, node in enumerate(case.graph.nodes):
         value, written = trace.values[node.name], trace.writes.get(node.name, ())
         found = [(memory, holders[memory], False) for memory in dict.fromkeys(written) if memory in holders]
-        if isinstance(value, Held) and value.memory not in written:
+        if isinstance(value, TracedTensor) and value.memory not in written:
             is_view = value.memory in holders
             holders.setdefault(value.memory, node.name)
             if not is_view or node.name in suspects:
@@ -86,7 +86,7 @@ def points_of(case: Case, trace: Trace, minified_forms: Sequence[Case], undefine
 
 def _size(case: Case, trace: Trace, name: str) -> int:
     value = trace.values[name]
-    assert isinstance(value, Held)
+    assert isinstance(value, TracedTensor)
     return math.prod(case.with_inputs(trace.symbols).shape_of(value.layout)) * value.layout.item_bytes
 
 
@@ -102,7 +102,7 @@ def windows(points: Sequence[Point], limit: int = WINDOW_BYTES) -> Iterator[list
         yield window
 
 
-def observing(case: Case, points: Sequence[Point]) -> tuple[Case, dict[Point, str]]:
+def with_extra_outputs(case: Case, points: Sequence[Point]) -> tuple[Case, dict[Point, str]]:
     """Gives the case with `points` as extra outputs, and the name of the output or input that has each point."""
     namer = Namer.beside(case)
     nodes = []
@@ -114,11 +114,11 @@ def observing(case: Case, points: Sequence[Point]) -> tuple[Case, dict[Point, st
     present = {*variables(case.graph.result), *case.inputs}
     added = (Var(name) for name in dict.fromkeys(names.values()) if name not in present)
     graph = replace(case.graph, nodes=tuple(nodes), result=(*case.graph.result, *added))
-    return without_positions(replace(case, graph=graph).with_state(backward=False)), names
+    return without_aten_positions(replace(case, graph=graph).with_state(backward=False)), names
 
 
-def maker_of(nodes: dict[str, Node], name: str, trace: Trace) -> Node:
+def producer_of(nodes: dict[str, Node], name: str, trace: Trace) -> Node:
     """Gives the node that computes a value. For an item of a tuple, that is the node that returns the tuple."""
     picked = picked_from(nodes[name])
     is_pick = picked in nodes and isinstance(trace.values[picked], tuple)
-    return maker_of(nodes, picked, trace) if picked and is_pick else nodes[name]
+    return producer_of(nodes, picked, trace) if picked and is_pick else nodes[name]

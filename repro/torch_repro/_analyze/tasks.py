@@ -31,11 +31,11 @@ class ReplayAblated(CaseTask[Observation]):
 class CompareValues(CaseTask[ValueComparison | str]):
     """Compares the graph's intermediate values between compiled, eager and float64 runs.
 
-    `minified_forms` tell which values have to stay unobserved. The result is an error's text if the graph raises
+    `minified_cases` tell which values have to stay unobserved. The result is an error's text if the graph raises
     once it has the extra outputs.
     """
 
-    minified_forms: Sequence[Case]
+    minified_cases: Sequence[Case]
 
 
 class WrongEffect(NamedTuple):

@@ -20,24 +20,24 @@ _MOST_OPERATIONS = 32
 
 
 def locate(
-    original: AblationRunner, minified_forms: Sequence[AblationRunner], notes: list[str]
+    original: AblationRunner, minified_cases: Sequence[AblationRunner], notes: list[str]
 ) -> ValueComparison:
     """Finds the operations of the original graph at which its failure starts. It may add to `notes`.
 
-    The first of `minified_forms` shows that failure. The rest show other wrong results in the same graph.
+    The first of `minified_cases` shows that failure. The rest show other wrong results in the same graph.
     """
     if not original.expected.traits.is_wrong_result:
-        small = _inlined(minified_forms[0].case)
+        small = _inlined(minified_cases[0].case)
         found = [
             Divergence(_in_original(original, small, node), backward=_is_backward(small))
             for node in operations(small.graph)[:_MOST_OPERATIONS]
         ]
         return ValueComparison(tuple(_with_kernel(original, item) for item in found))
-    case, comparison = _observe(original, [_inlined(minified.case) for minified in minified_forms], notes)
+    case, comparison = _observe(original, [_inlined(minified.case) for minified in minified_cases], notes)
     seen = list(comparison.divergences)
     if not original.expected.traits.compares_with_eager:
         last = _in_original(
-            original, minified_forms[0].case, operations(_inlined(minified_forms[0].case).graph)[-1]
+            original, minified_cases[0].case, operations(_inlined(minified_cases[0].case).graph)[-1]
         )
         nondeterministic = comparison.nondeterministic or (
             NondeterministicOp(last, ("compiled",), "two runs of the minified form differ"),
@@ -47,7 +47,7 @@ def locate(
             divergences=tuple(_with_kernel(original, item) for item in seen),
             nondeterministic=nondeterministic,
         )
-    for index, minified in enumerate(minified_forms):
+    for index, minified in enumerate(minified_cases):
         if any(_shows(case, item, _inlined(minified.case)) for item in seen):
             continue
         if index == 0 and comparison.samples:
@@ -84,7 +84,7 @@ def _is_backward(case: Case) -> bool:
 
 
 def _observe(
-    original: AblationRunner, minified_forms: list[Case], notes: list[str]
+    original: AblationRunner, minified_cases: list[Case], notes: list[str]
 ) -> tuple[Case, ValueComparison]:
     """Compares the graph's intermediate values, and gives the case that was compared with the result.
 
@@ -101,7 +101,7 @@ def _observe(
     original.progress.enter("comparing compiled, eager and fp64 values", case.size_in_words)
     case = _inlined(case)
     result = original.workers.try_call(
-        CompareValues(SerializedCase.of(case, original.blobs), minified_forms), original.timeouts
+        CompareValues(SerializedCase.of(case, original.blobs), minified_cases), original.timeouts
     )
     if not isinstance(result, ValueComparison):
         reason = result or "the worker gave no result"

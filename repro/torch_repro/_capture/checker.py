@@ -120,7 +120,7 @@ class Checker:
 
         If no replay shows the failure, `is_confirmed` is asked whether this call really had it.
         """
-        if failure.traits.signature_tells_bugs_apart and not failure.beyond(self._filed):
+        if failure.traits.signature_tells_bugs_apart and not failure.unknown_part(self._filed):
             self._builder.count_checked(call.id.call)
             return True
         replay_options = ReplayOptions(accuracy=False)
@@ -218,7 +218,7 @@ class Checker:
         also: Failure | None = None,
         notes: tuple[str, ...] = (),
     ) -> None:
-        new = failure.beyond(self._filed)
+        new = failure.unknown_part(self._filed)
         self._filed += [failure, also] if also and also.traits.signature_tells_bugs_apart else [failure]
         if not new:
             return

@@ -55,7 +55,7 @@ def connected(case: Case, wrong: Iterable[str], *, written: set[str] | None = No
     return sorted(filter(None, parts), key=lambda part: positions[part[0].name])
 
 
-def holding(case: Case, wrong: Iterable[str]) -> list[list[Node]]:
+def connected_groups(case: Case, wrong: Iterable[str]) -> list[list[Node]]:
     """Returns the connected components that contain one of the `wrong` names, with all regions inlined first."""
     inlined = Inlined.of(case).case
     results = zip(case.graph.result, inlined.graph.result, strict=True)

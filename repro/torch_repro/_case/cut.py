@@ -8,7 +8,7 @@ from torch_repro._case.case import Case, picked_from
 from torch_repro._case.edit import Namer, renamed, without_dead_nodes, without_unused
 from torch_repro._case.graph import GETITEM, Function, Node, Var, substitution, variables
 from torch_repro._case.inputs import Input, Stored, symbols_in
-from torch_repro._case.trace import Held, Plain, Trace, Value, Wrapped
+from torch_repro._case.trace import Plain, Trace, TracedTensor, Value, Wrapped
 
 
 def followers(graph: Function, trace: Trace) -> dict[str, str]:
@@ -68,10 +68,12 @@ def separate(case: Case, trace: Trace, groups: Sequence[Iterable[str]]) -> Case:
     body = without_dead_nodes(
         body, {node.name for node in nodes if node.name in leaders and picked_from(node)}
     )
-    return without_positions(without_unused(replace(case, graph=body, inputs=case.inputs | feeder.declared)))
+    return without_aten_positions(
+        without_unused(replace(case, graph=body, inputs=case.inputs | feeder.declared))
+    )
 
 
-def without_positions(case: Case) -> Case:
+def without_aten_positions(case: Case) -> Case:
     """Drops the ATen keywords that list positions of inputs or outputs, which are wrong once those have changed."""
     return case.with_state(
         aten={key: item for key, item in case.state.aten.items() if not isinstance(item, list)}
@@ -95,7 +97,9 @@ def _outputs(node: Node, value: Value, nodes: list[Node], namer: Namer, returned
     """Returns the outputs that expose a node's value. A graph returns no tuples, so picks are added to `nodes`."""
     if not isinstance(value, tuple):
         is_number = isinstance(value, Plain) and isinstance(value.value, int | float)
-        return [Var(node.name)] if isinstance(value, Held | Wrapped) or (returned and is_number) else []
+        return (
+            [Var(node.name)] if isinstance(value, TracedTensor | Wrapped) or (returned and is_number) else []
+        )
     outputs = []
     for index, item in enumerate(value):
         if not isinstance(item, Plain):
@@ -132,7 +136,7 @@ class _Feeder:
                 names = {name: self.namer(name) for name in declarations}
                 self.declared |= renamed(Case(Function("graph", (), (), ()), declarations), names).inputs
                 self.params.append(next(reversed(names.values())))
-            case Held(layout, memory):
+            case TracedTensor(layout, memory):
                 for symbol in symbols_in(*layout.dims):
                     self._symbol(symbol)
                 # Autograd forbids writing to a leaf.

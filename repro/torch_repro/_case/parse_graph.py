@@ -13,11 +13,18 @@ _COMMENT = re.compile(r"\s*# ?(?:(?P<source>.+?:\d+)(?: \((?P<function>\S+)\))?)
 
 
 class Refused(Exception):
-    """Raised for valid Python that a repro may not contain. `line` is where it was found."""
+    """Raised for valid Python that a repro may not contain. `line` is where it was found.
 
-    def __init__(self, line: int, reason: str) -> None:
-        super().__init__(reason)
-        self.line = line
+    `function` names the function whose arguments were refused, if that is the cause.
+    """
+
+    def __init__(self, line: int, reason: str, function: str = "") -> None:
+        super().__init__(f"{function}: {reason}" if function else reason)
+        self.line, self.reason = line, reason
+
+
+class UndefinedName(Refused):
+    """Raised for a name that the file neither defines nor imports."""
 
 
 class ArgumentParser:
@@ -65,7 +72,7 @@ class ArgumentParser:
         match tree:
             case ast.Name(name) if name not in self.scope:
                 if self.known is not None and name not in self.known:
-                    raise Refused(tree.lineno, f"`{name}` is not defined")
+                    raise UndefinedName(tree.lineno, f"`{name}` is not defined")
                 return name
             case ast.Attribute(owner, name) if path := self.path(owner):
                 return f"{path}.{name}"

@@ -74,7 +74,7 @@ class _Makers:
     def storage(self, *pieces: str, nbytes: int) -> Storage:
         _require(type(nbytes) is int and nbytes >= 0, "`nbytes` must be a whole number")
         for piece in pieces:
-            check_digest(piece, "make.storage")
+            check_digest(piece)
         limits.TENSOR_BYTES.check(nbytes, "this storage")
         return Storage(pieces, nbytes)
 
@@ -231,8 +231,8 @@ class InputsParser(ArgumentParser):
         try:
             return getattr(self._makers, name)(*args, **kwargs)
         except (TypeError, ValueError, ArithmeticError, ReproError) as error:
-            reason = str(error).rpartition("() ")[2].removeprefix("make.storage: ").rstrip(".")
-            raise Refused(call.lineno, f"make.{name}: {reason}") from None
+            reason = str(error).rpartition("() ")[2].rstrip(".")
+            raise Refused(call.lineno, reason, f"make.{name}") from error
 
     def _size(self, tree: ast.expr) -> Size:
         """Reads an arithmetic expression over symbols, which is kept as text."""

@@ -18,7 +18,7 @@ def parse_case(source: str, path: object = "repro.py") -> Case:
     """Reads the graph, inputs and prelude of a repro.py. The caller adds the stage and state from the manifest."""
     module = parse_python(source, path)
     try:
-        case = _parse(module, source)
+        case = parse_module(module, source)
     except Refused as error:
         raise ReproError(f"{path}:{error.line}: {error}.") from None
     except RecursionError:
@@ -40,7 +40,8 @@ def parse_python(source: str, path: object) -> ast.Module:
         raise ReproError(f"{path} is nested too deeply to read.") from None
 
 
-def _parse(module: ast.Module, source: str) -> Case:
+def parse_module(module: ast.Module, source: str) -> Case:
+    """Reads a case from the syntax tree of `source`, and raises `Refused` for what a repro may not contain."""
     lines = source.split("\n")
     definitions, imports, prelude = _sort_statements(module, lines)
     for name in ("graph", "inputs"):

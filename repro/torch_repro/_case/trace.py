@@ -7,7 +7,7 @@ from torch_repro._case.inputs import Input, Storage, Symbol, Tensor
 
 
 @dataclass(frozen=True)
-class Held:
+class TracedTensor:
     """A tensor with a storage of its own, unlike a wrapper subclass. Tensors that alias have the same `memory`."""
 
     layout: Tensor
@@ -34,7 +34,7 @@ class Opaque:
     """A value that only its node can make, such as the handle of an autocast region."""
 
 
-Value = Held | Wrapped | Plain | Opaque | tuple["Value", ...]
+Value = TracedTensor | Wrapped | Plain | Opaque | tuple["Value", ...]
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ class Trace:
         return _parts(self.values.get(name, Opaque()))
 
     def memories(self, name: str) -> set[int]:
-        return {part.memory for part in self.parts(name) if isinstance(part, Held)}
+        return {part.memory for part in self.parts(name) if isinstance(part, TracedTensor)}
 
     def has_tensor(self, name: str) -> bool:
-        return any(isinstance(part, Held | Wrapped) for part in self.parts(name))
+        return any(isinstance(part, TracedTensor | Wrapped) for part in self.parts(name))
 
     def is_opaque(self, name: str) -> bool:
         return any(isinstance(part, Opaque) for part in self.parts(name))

@@ -80,8 +80,8 @@ def compile_test(
     for repro in map(Repro.open, captured.summary.repros):
         failure = failure_of(repro.manifest)
         # One graph may hold a known bug and a new one.
-        occurred |= {path for path, listed in failures.items() if failure.beyond([listed]) != failure}
-        if not failure.beyond(list(failures.values())):
+        occurred |= {path for path, listed in failures.items() if failure.unknown_part([listed]) != failure}
+        if not failure.unknown_part(list(failures.values())):
             shutil.rmtree(repro.path)
         else:
             # The import roots point into this test's sandbox. `adopt` works them out again.

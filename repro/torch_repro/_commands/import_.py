@@ -15,7 +15,7 @@ from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import RUN, for_each_phase
 from torch_repro._failures.verdict import Observation
 from torch_repro._importing.sources import Script, checked, find_scripts, find_sources
-from torch_repro._importing.tasks import Reading, ReadScript, Request
+from torch_repro._importing.tasks import ImportedCase, ReadOptions, ReadScript
 from torch_repro._replay import judge
 from torch_repro._replay.filing import file_repro, manifest_for
 from torch_repro._replay.indices import find_index_values, possible_indices
@@ -89,7 +89,7 @@ class _Importer:
         self.imported = Imported()
         self._options, self._stack, self._say = options, stack, say
         changes = options.changes
-        self._request = Request(options.device, changes.backend, changes.save_dir, changes.no_save_dir)
+        self._request = ReadOptions(options.device, changes.backend, changes.save_dir, changes.no_save_dir)
         # Blobs may be large, and the temporary directory may be in RAM.
         self._blobs = Blobs((stack.enter_context(scratch(options.out)),))
         self._launch = Launch.importing_from(
@@ -141,7 +141,7 @@ class _Importer:
         assert first_observation
         raise _no_failure_error(script.name, first_observation, reading, self._options)
 
-    def _with_valid_indices(self, reading: Reading) -> tuple[Reading, str]:
+    def _with_valid_indices(self, reading: ImportedCase) -> tuple[ImportedCase, str]:
         """Puts random tensors that are used as indices in range.
 
         Also returns the name of an operator for which no valid indices were found, or an empty string.
@@ -152,7 +152,7 @@ class _Importer:
         found = find_index_values(self._pool(case.device != "cpu"), case, self._blobs, names, self._timeouts)
         return replace(reading, case=found.applied_to(case)), found.unsatisfied
 
-    def _size_variants(self, reading: Reading, path: Path) -> Iterator[Case]:
+    def _size_variants(self, reading: ImportedCase, path: Path) -> Iterator[Case]:
         """Yields the case with each choice of dynamic sizes that the script may stand for, the likeliest first."""
         # At the dynamo stage, --backend was already applied when the script was read.
         changes = replace(
@@ -190,7 +190,7 @@ class _Importer:
         )
 
     def _save_repro(
-        self, reading: Reading, case: Case, replay_options: ReplayOptions, failure: Failure
+        self, reading: ImportedCase, case: Case, replay_options: ReplayOptions, failure: Failure
     ) -> None:
         if any(failure.is_same(saved) for saved in self._failures):
             return
@@ -224,7 +224,7 @@ def _takes_a_size(case: Case) -> bool:
 
 
 def _no_failure_error(
-    name: str, observation: Observation, reading: Reading, options: ImportOptions
+    name: str, observation: Observation, reading: ImportedCase, options: ImportOptions
 ) -> ReproError:
     data_note = ", with random data instead of the program's" if reading.random_data else ""
     if observation.failure:

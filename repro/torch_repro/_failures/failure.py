@@ -38,7 +38,7 @@ class Failure:
         """Tells whether two failures, perhaps of different graphs, are one bug."""
         return self.kind == other.kind and self.traits.is_same(self.signature, other.signature)
 
-    def beyond(self, known: Sequence["Failure"]) -> "Failure | None":
+    def unknown_part(self, known: Sequence["Failure"]) -> "Failure | None":
         """Gives the part of this failure that none of the known ones explains, or None if they explain all of it."""
         signatures = [failure.signature for failure in known if failure.kind == self.kind]
         new = self.traits.unknown_part(self.signature, signatures)

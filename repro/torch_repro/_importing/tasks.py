@@ -12,7 +12,7 @@ from torch_repro._workers.task import Task
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     device: str | None = None
     backend: str | None = None
     save_dir: Path | None = None
@@ -25,7 +25,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImportedCase:
     """The case that was read from a script, with the script's own options.
 
     modules: the user's modules that the case imports, each with the directory that holds it.
@@ -42,11 +42,11 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class ReadScript(Task[Reading]):
+class ReadScript(Task[ImportedCase]):
     """Runs a script's setup code, and reads a case from it. The case's tensors are saved in `blobs`."""
 
     script: Script
-    request: Request
+    request: ReadOptions
     blobs: Blobs
 
     @property

@@ -15,9 +15,10 @@ PIECE_BYTES = 256 << 20
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def check_digest(digest: object, where: object) -> None:
+def check_digest(digest: object, where: object = "") -> None:
     if not isinstance(digest, str) or not re.fullmatch(r"[0-9a-f]{64}", digest):
-        raise ReproError(f"{where}: {digest!r:.80} is not a SHA-256 digest, so it names no blob.")
+        prefix = f"{where}: " if where else ""
+        raise ReproError(f"{prefix}{digest!r:.80} is not a SHA-256 digest, so it names no blob.")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,10 @@ from torch_repro._errors import ReproError
 SCALE_VARIABLE = "TORCH_REPRO_LIMIT_SCALE"
 
 
+class PastLimit(ReproError):
+    """A repro asks for more than a limit allows."""
+
+
 @dataclass(frozen=True)
 class Limit:
     unit: str
@@ -21,7 +25,7 @@ class Limit:
             raise ReproError(f"{SCALE_VARIABLE} must be a whole number, not {scale!r}.")
         bound = self.bound * int(scale)
         if amount > bound:
-            raise ReproError(f"{where} is past the limit of {bound:,} {self.unit}; --limit-scale raises it.")
+            raise PastLimit(f"{where} is past the limit of {bound:,} {self.unit}; --limit-scale raises it.")
 
 
 MANIFEST_BYTES = Limit("bytes in a manifest", 4 << 20)

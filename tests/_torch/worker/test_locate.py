@@ -122,7 +122,7 @@ def known():
     ids=["moved", "other neighbours", "another layer"],
 )
 def test_a_bug_stays_known_through_an_edit(edited):
-    assert failure_in(program(edited, "both")).beyond([known()]) is None
+    assert failure_in(program(edited, "both")).unknown_part([known()]) is None
 
 
 @pytest.mark.parametrize(
@@ -136,11 +136,13 @@ def test_a_bug_stays_known_through_an_edit(edited):
 )
 def test_another_bug_on_its_line_is_new(edited):
     failure = failure_in(program(edited, "both"))
-    assert failure.beyond([known()]) == failure
+    assert failure.unknown_part([known()]) == failure
 
 
 def test_a_known_bug_does_not_hide_a_new_one_in_its_graph():
-    new = failure_in(program(chain("neg", "relu", "sin", "cos", module="layers.0"), "both")).beyond([known()])
+    new = failure_in(program(chain("neg", "relu", "sin", "cos", module="layers.0"), "both")).unknown_part(
+        [known()]
+    )
     assert [cause.ops for cause in new.signature.causes] == [("sin", "cos")]
     assert len(new.suspects) == 1
 
@@ -149,19 +151,20 @@ def test_an_unknown_place_matches_no_known_one():
     unknown = Failure("accuracy", Signature("run"))
     assert not unknown.is_same(known())
     assert not known().is_same(unknown)
-    assert known().beyond([unknown]) == known()
+    assert known().unknown_part([unknown]) == known()
     assert not known().recurs_in(unknown)
 
 
 def test_a_format_1_cause_stays_known_and_hides_nothing_else():
     stretch = Cause(("neg", "relu"), ("model.py:1", "model.py:2"))
     stored = [Failure("accuracy", Signature("run", causes=(stretch,)))]
-    assert known().beyond(stored) is None
+    assert known().unknown_part(stored) is None
     assert (
-        failure_in(program(chain("neg", "relu", line=40, module="layers.0"), "both")).beyond(stored) is None
+        failure_in(program(chain("neg", "relu", line=40, module="layers.0"), "both")).unknown_part(stored)
+        is None
     )
-    assert failure_in(program(chain("sin", "cos", module="layers.0"), "both")).beyond(stored)
-    assert failure_in(program(chain("exp", "relu", line=40), "both")).beyond(stored)
+    assert failure_in(program(chain("sin", "cos", module="layers.0"), "both")).unknown_part(stored)
+    assert failure_in(program(chain("exp", "relu", line=40), "both")).unknown_part(stored)
 
 
 @pytest.mark.parametrize("call", ["checkpoint", "nested checkpoints", "repeated region"])

@@ -34,7 +34,7 @@ class GraphOracle(Oracle[Case], Protocol):
         A tracer that fails for any other reason raises an error.
         """
 
-    def aten_forms(self, case: Case) -> list[Case]: ...
+    def aten_cases(self, case: Case) -> list[Case]: ...
 
 
 @dataclass
@@ -69,7 +69,7 @@ class WorkerOracle:
         writes = {names[name]: memories for name, memories in result.writes.items()}
         return replace(result, values=values, writes=writes)
 
-    def aten_forms(self, case: Case) -> list[Case]:
+    def aten_cases(self, case: Case) -> list[Case]:
         task = LowerToAten(SerializedCase.of(case, self.blobs), self.replay_options.builds)
 
         def lower(attempt: int) -> list[Case]:

@@ -63,9 +63,9 @@ class NumberHidingOracle:
                 hidden[node.name] = _without_numbers(value)
         return replace(trace, values=trace.values | hidden)
 
-    def aten_forms(self, case: Case) -> list[Case]:
+    def aten_cases(self, case: Case) -> list[Case]:
         # A backward graph is given such a number as an input.
-        return [] if may_read_numbers(case) else self.inner.aten_forms(case)
+        return [] if may_read_numbers(case) else self.inner.aten_cases(case)
 
 
 def may_read_numbers(case: Case) -> bool:

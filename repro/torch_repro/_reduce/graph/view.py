@@ -28,9 +28,9 @@ class GraphView:
         return self._trace
 
     @functools.cached_property
-    def aten_forms(self) -> list[Case]:
+    def aten_cases(self) -> list[Case]:
         """The ATen graphs that the case is compiled through."""
-        return self.oracle.aten_forms(self.case)
+        return self.oracle.aten_cases(self.case)
 
     def of(self, case: Case) -> "GraphView":
         """Returns a view of another case, such as this one with its regions inlined."""

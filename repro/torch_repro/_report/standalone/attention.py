@@ -10,7 +10,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer, without_unused
 from torch_repro._case.graph import GETITEM, Build, Node, Var
 from torch_repro._case.higher_order import Attention
-from torch_repro._case.trace import Held, Trace
+from torch_repro._case.trace import Trace, TracedTensor
 from torch_repro._torch.compat import spelling
 
 INDEX_NAMES = ("batch", "head", "q_idx", "kv_idx")
@@ -113,4 +113,4 @@ def _block_mask(case: Case, flex: Attention, mask_mod: Any, namer: Namer) -> lis
 def _shape(trace: Trace, tensor: Any) -> tuple[Any, ...]:
     """Gives a tensor's shape, or an empty tuple where it is not known, as inside a subgraph."""
     value = trace.values.get(tensor.name) if isinstance(tensor, Var) else None
-    return value.layout.shape if isinstance(value, Held) else ()
+    return value.layout.shape if isinstance(value, TracedTensor) else ()

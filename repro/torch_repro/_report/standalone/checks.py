@@ -26,8 +26,9 @@ def check_text(case: Case, failure: Failure, manifest: Manifest, printed: str, *
         timeout=manifest.timeout,
         tolerance=_tolerance(case, failure.gap, exact),
         error_text=string(_error_text(failure, printed)),
-        # An exit would end the loop after its first attempt.
-        after_child="torch.compiler.reset()" if is_repeated else "sys.exit(11 if child.exitcode else 0)",
+        after_child="if child.exitcode:\n    sys.exit(11)"
+        if is_repeated
+        else "sys.exit(11 if child.exitcode else 0)",
     )
     check = failure.traits.script_check(facts)
     if is_repeated:

@@ -120,7 +120,7 @@ def _with_flags(tensor: Tensor, text: str) -> str:
 
 
 def _to_device(tensor: Tensor) -> str:
-    return "" if tensor.device == "cpu" else f'.to("{tensor.device.partition(":")[0]}")'
+    return "" if tensor.device == "cpu" else f'.to("{tensor.device.removesuffix(":0")}")'
 
 
 def _inferred_dtype(value: object) -> str:

@@ -134,7 +134,7 @@ class Loaded:
                 if bodies := [name for name in node.operands if name in self.case.subgraphs]:
                     body = getattr(root, str(nodes[bodies[0]].target))
                     kwargs = subgraphs.note_arguments(node.op, args, kwargs, body)
-                    target = subgraphs.eager_form(node.op, target) if eager else target
+                    target = subgraphs.eager_target(node.op, target) if eager else target
                 nodes[node.name] = graph.create_node("call_function", target, args, kwargs, node.name)
             nodes[node.name].meta[NODE_NAME] = node.name
             evidence.tag(nodes[node.name], node.name)

@@ -33,7 +33,7 @@ def note_arguments(
     return {keyword: value for keyword, value in kwargs.items() if keyword not in keys}
 
 
-def eager_form(op: str, target: Any) -> Any:
+def eager_target(op: str, target: Any) -> Any:
     """Returns the function that an eager reference run calls for an operator.
 
     Some operators are made only to be traced, so the reference calls their body directly. When a checkpoint's

@@ -7,7 +7,7 @@ from torch_repro._analyze.tasks import CompareValues, FindWrongEffect, ReplayAbl
 from torch_repro._case.case import Case
 from torch_repro._case.trace import Trace
 from torch_repro._failures.verdict import Observation
-from torch_repro._importing.tasks import Reading, ReadScript
+from torch_repro._importing.tasks import ImportedCase, ReadScript
 from torch_repro._replay.tasks import (
     CheckOperators,
     FindIndexValues,
@@ -79,7 +79,7 @@ def replay_ablated(task: ReplayAblated) -> Observation:
 
 @CompareValues.handler
 def compare_values(task: CompareValues) -> ValueComparison | str:
-    return value_comparison.compare_values(task.case, task.minified_forms)
+    return value_comparison.compare_values(task.case, task.minified_cases)
 
 
 @FindWrongEffect.handler
@@ -88,7 +88,7 @@ def find_wrong_effect(task: FindWrongEffect) -> WrongEffect | None:
 
 
 @ReadScript.handler
-def read_script(task: ReadScript) -> Reading:
+def read_script(task: ReadScript) -> ImportedCase:
     # It loads torch's own repro tools, which no other task should have to wait for.
     from torch_repro._torch.worker.importing import reading
 

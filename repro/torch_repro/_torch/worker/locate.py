@@ -64,7 +64,7 @@ class _Locator:
         self._needs_regions = False
 
     def causes(self, wrong: Sequence[str]) -> Iterator[tuple[Cause, tuple[str, ...]]]:
-        parts = self._wrong_stretches() or causes.holding(self._original, wrong)
+        parts = self._wrong_stretches() or causes.connected_groups(self._original, wrong)
         # The layers of a model repeat one stretch, and with it one bug.
         distinct = {causes.cause_of(self._case, part): part for part in reversed(parts)}
         for number, (wide, part) in enumerate(reversed(distinct.items())):

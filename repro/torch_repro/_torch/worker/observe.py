@@ -202,7 +202,7 @@ class _Replay:
     def _unlocated(self, kind: KindName, wrong: dict[Effect, Difference]) -> Failure:
         """Describes a wrong result whose causes are not narrowed: they are all operations connected to it."""
         lines = [f"{key} {difference.text}" for key, difference in wrong.items()]
-        parts = causes.holding(self._case, [key.name for key in wrong])
+        parts = causes.connected_groups(self._case, [key.name for key in wrong])
         found = tuple(dict.fromkeys(causes.cause_of(self._case, part) for part in parts))
         gap = max(difference.gap for difference in wrong.values())
         detail = "\n".join(lines[:_SHOWN_DIFFERENCES])

@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch_repro._case.edit import Namer
 from torch_repro._case.inputs import Dim, Full, Symbol, Tensor, dense_strides
 from torch_repro._case.serialized import SerializedCase
-from torch_repro._case.trace import Contents, Held, Opaque, Plain, Trace, Value, Wrapped
+from torch_repro._case.trace import Contents, Opaque, Plain, Trace, TracedTensor, Value, Wrapped
 from torch_repro._failures.phases import EAGER
 from torch_repro._torch.case.load import NODE_NAME, Loaded
 from torch_repro._torch.case.object_names import ObjectNames
@@ -103,7 +103,7 @@ class _Tracer(Eager):
             size = self._dim(value, example) if type(value) is int else None
             return Plain(ObjectNames().argument(value), size if isinstance(size, str) else None)
         if isinstance(value, torch.Tensor) and tensors.has_memory(value):
-            return Held(self._layout(value, example), self._memory(value))
+            return TracedTensor(self._layout(value, example), self._memory(value))
         if isinstance(value, torch.Tensor) and tensors.is_wrapper(value):
             with contextlib.suppress(UnsavableError):
                 return Wrapped(

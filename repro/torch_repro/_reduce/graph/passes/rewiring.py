@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from torch_repro._case.case import Case, picked_from
-from torch_repro._case.cut import without_positions
+from torch_repro._case.cut import without_aten_positions
 from torch_repro._case.edit import bypassed, without_dead_nodes, without_unused
 from torch_repro._case.graph import Function, Node, Var, variables
 from torch_repro._case.higher_order import operator_of
-from torch_repro._case.trace import Held, Plain
+from torch_repro._case.trace import Plain, TracedTensor
 from torch_repro._reduce.graph.passes.proposal import Edit, Proposals, in_chunks
 from torch_repro._reduce.graph.view import GraphView
 from torch_repro._search.passes import Proposal, chunks, propose
@@ -119,7 +119,7 @@ def _with_positions(graph: Function, node: Node, length: int, kept: list[int]) -
 
 def _shape_and_dtype(view: GraphView, name: str) -> tuple[Any, ...] | None:
     value = view.trace.values.get(name)
-    return (value.layout.shape, value.layout.dtype) if isinstance(value, Held) else None
+    return (value.layout.shape, value.layout.dtype) if isinstance(value, TracedTensor) else None
 
 
 def _tidied(view: GraphView, graph: Function) -> Case:
@@ -127,4 +127,4 @@ def _tidied(view: GraphView, graph: Function) -> Case:
     pure = {n.name for n in graph.nodes if n.name not in trace.writes and trace.values[n.name] != Plain(None)}
     result = tuple(item for position, item in enumerate(graph.result) if item not in graph.result[:position])
     graph = without_dead_nodes(replace(graph, result=result), pure)
-    return without_positions(without_unused(replace(view.case, graph=graph)))
+    return without_aten_positions(without_unused(replace(view.case, graph=graph)))

@@ -16,6 +16,6 @@ def change_stage(view: GraphView) -> Proposals:
     if case.stage != "dynamo":
         yield propose("dynamo", replace(case, stage="dynamo").with_state(aten={}))
     elif case.op_count > 1 and case.state.backend == "inductor":
-        for index, lowered in enumerate(view.aten_forms):
+        for index, lowered in enumerate(view.aten_cases):
             if lowered.op_count < case.op_count:
                 yield propose(index, lowered)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch_repro._case import syntax
 from torch_repro._case.case import Case, operations, picked_from
-from torch_repro._case.cut import without_positions
+from torch_repro._case.cut import without_aten_positions
 from torch_repro._case.edit import SUBGRAPH_PREFIX, Namer, bypassed, without_dead_nodes, without_unused
 from torch_repro._case.graph import Function, Node, Ref, Var, leaves, substitution
 from torch_repro._case.higher_order import (
@@ -76,7 +76,7 @@ def shrink_subgraphs(view: GraphView) -> Proposals:
 
 def _in_chunks(case: Case, edits: dict[Hashable, Edit]) -> Proposals:
     for proposal in in_chunks(case, edits):
-        yield replace(proposal, case=without_positions(proposal.case))
+        yield replace(proposal, case=without_aten_positions(proposal.case))
 
 
 def _ways_to_inline(case: Case, call: Node) -> Iterator[tuple[Function, Sequence[Any]]]:

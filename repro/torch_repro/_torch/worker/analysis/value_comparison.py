@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from torch_repro._analyze.findings import Divergence, NondeterministicOp, Place, Sample, ValueComparison
-from torch_repro._analyze.points import Point, maker_of, observing, points_of, unobserved, windows
+from torch_repro._analyze.points import Point, points_of, producer_of, unobserved, windows, with_extra_outputs
 from torch_repro._analyze.tasks import WrongEffect
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
@@ -92,7 +92,7 @@ class _Comparison:
     def _run_compiled(self) -> None:
         changes = {}
         for window in windows(self._points):
-            observed, names = observing(self._case, window)
+            observed, names = with_extra_outputs(self._case, window)
             with (
                 settings.settings(settings.EAGER_RANDOM if self._trace.is_random else {}),
                 compiler_at_work(),
@@ -240,7 +240,7 @@ class _Comparison:
         return samples
 
     def _place(self, name: str) -> Place:
-        return Place.of(maker_of(self._nodes, name, self._trace))
+        return Place.of(producer_of(self._nodes, name, self._trace))
 
     def _divergence(self, point: Point) -> Divergence:
         spanned, pending = set(), list(self._nodes[point.node].operands)

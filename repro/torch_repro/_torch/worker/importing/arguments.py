@@ -25,12 +25,14 @@ from torch_repro._case.inputs import (
     extent,
     symbols_in,
 )
-from torch_repro._case.parser import parse_case
+from torch_repro._case.parse_graph import Refused
+from torch_repro._case.parser import parse_module, parse_python
 from torch_repro._case.printer import print_case
 from torch_repro._case.stand_ins import with_generated_data
 from torch_repro._errors import ReproError
 from torch_repro._importing.sources import FIX_OR_CAPTURE
 from torch_repro._store.blobs import Blobs
+from torch_repro._store.limits import PastLimit
 from torch_repro._store.repro import STORAGES
 from torch_repro._torch.case.save import save_storage
 from torch_repro._torch.compat import scripts
@@ -182,14 +184,13 @@ class Reader:
                 "so those are random data."
             )
         case = replace(case, inputs={**symbols, **attributes, **storages, **given})
+        source = print_case(case)
         try:
             # Parsing the printed case validates the inputs.
-            parse_case(print_case(case), "")
-        except ReproError as error:
-            problem = re.sub(r"^:\d+: (make\.\w+: )?|\.$", "", str(error))
-            raise ReproError(
-                problem if "--limit-scale" in problem else f"{problem}: {FIX_OR_CAPTURE}"
-            ) from None
+            parse_module(parse_python(source, "The imported graph"), source)
+        except Refused as error:
+            has_advice = isinstance(error.__cause__, PastLimit)
+            raise ReproError(error.reason if has_advice else f"{error.reason}: {FIX_OR_CAPTURE}") from None
         return with_generated_data(case, self.missing)
 
     def _symbols(self) -> dict[str, Symbol]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from torch_repro._case.case import Case
-from torch_repro._case.parse_graph import FunctionParser, Refused
+from torch_repro._case.parse_graph import FunctionParser, Refused, UndefinedName
 from torch_repro._importing.sources import FIX_OR_CAPTURE
 from torch_repro._store.blobs import Blobs
 from torch_repro._torch.case.load import Loaded
@@ -54,7 +54,7 @@ def module_of(setup: Setup, lines: list[str], device: str | None) -> tuple[torch
     try:
         function = FunctionParser(known, set(rewritten.attributes), lines).parse(rewritten.function)
     except Refused as error:
-        undefined = str(error).endswith("is not defined")
+        undefined = isinstance(error, UndefinedName)
         advice = "import it at the top of the script" if undefined else FIX_OR_CAPTURE
         if undefined and setup.failed_imports:
             advice = f"install what `{setup.failed_imports[-1]}` needs, or {advice}"

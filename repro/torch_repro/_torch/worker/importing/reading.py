@@ -17,7 +17,7 @@ from torch_repro._errors import CannotJudge, ReproError, system_error
 from torch_repro._failures import messages
 from torch_repro._importing.devices import accelerators_in
 from torch_repro._importing.sources import FIX_OR_CAPTURE, Script
-from torch_repro._importing.tasks import Reading, Request
+from torch_repro._importing.tasks import ImportedCase, ReadOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import RECORDED_VARIABLES
 from torch_repro._torch.case.recording import Recording
@@ -28,7 +28,7 @@ from torch_repro._torch.worker.importing.graphs import module_of
 from torch_repro._torch.worker.importing.statements import Setup
 
 
-def read(script: Script, request: Request, blobs: Blobs) -> Reading:
+def read(script: Script, request: ReadOptions, blobs: Blobs) -> ImportedCase:
     try:
         return _ScriptReader(script, request, blobs).read()
     except Refused as error:
@@ -36,7 +36,7 @@ def read(script: Script, request: Request, blobs: Blobs) -> Reading:
     except CannotJudge:
         raise
     except ReproError as error:
-        raise ReproError(f"{script.name} cannot be imported: {error}.") from None
+        raise ReproError(f"{script.name} cannot be imported: {str(error).rstrip('.')}.") from None
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise system_error(error, blobs.directories[0].parent) from None
@@ -51,7 +51,7 @@ def _lazy_libraries(case: Case) -> list[str]:
 
 
 class _ScriptReader:
-    def __init__(self, script: Script, request: Request, blobs: Blobs) -> None:
+    def __init__(self, script: Script, request: ReadOptions, blobs: Blobs) -> None:
         self._script, self._request, self._blobs = script, request, blobs
         self._reader = Reader(blobs)
         self._setup = Setup(script, self._reader, request.device)
@@ -59,7 +59,7 @@ class _ScriptReader:
         self._has_random_data = False
         self._run_repro_call = self._setup.call("run_repro")
 
-    def read(self) -> Reading:
+    def read(self) -> ImportedCase:
         setup, request = self._setup, self._request
         self._check_devices()
         wanted = scripts.settings_under(setup.variables) | setup.settings
@@ -75,7 +75,7 @@ class _ScriptReader:
         case = case.with_state(env=env, threads=None, random_state={})
         references = recording.references
         case = replace(case, imports=tuple(dict.fromkeys([*case.imports, *_lazy_libraries(case)])))
-        return Reading(
+        return ImportedCase(
             on_device(case, request.device) if request.device else case,
             (*self._script.notes, *setup.notes, *self._reader.notes, *self._notes, *references.notes),
             references.code.user_modules,
