@@ -147,7 +147,7 @@ def test_views_and_writes_can_be_told():
 def test_a_fork_that_dies_holds_no_lock_of_its_parents():
     program = """
 import os, signal, torch
-from torch_repro._compat import process
+from torch_repro._torch.compat import process
 process.import_compiler()
 run = torch.fx.Interpreter(torch.fx.symbolic_trace(lambda x: x + 1)).run
 run(1)

@@ -1,1 +1,1 @@
-"""Every use of torch's private API. tests/compat has a test for each assumption made here."""
+"""Every use of torch's private API. tests/_torch/compat has a test for each assumption made here."""
