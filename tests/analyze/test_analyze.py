@@ -14,13 +14,13 @@ from support.commands import TESTS, capture, python, torch_repro
 from support.written import filed
 from targets.samples import FIXED, write_files
 
-UNSTEADY = """
+DRIFTING = """
 import support.custom_ops
 
 def graph(x):
     sin = x.sin()  # model.py:1
-    unsteady = torch.ops.tests.unsteady.default(sin)  # model.py:2
-    cos = unsteady.cos()  # model.py:3
+    drifting = torch.ops.tests.drifting.default(sin)  # model.py:2
+    cos = drifting.cos()  # model.py:3
     return (cos,)
 
 def inputs(make):
@@ -117,11 +117,11 @@ def test_a_wrong_gradient_is_found_in_the_backward_graph(tmp_path):
     assert "&lt;script&gt;" in page and "<script" not in page
 
 
-def test_an_unsteady_operator_is_named_and_is_no_wrong_result(tmp_path):
-    found = torch_repro("analyze", filed(tmp_path, case_of(UNSTEADY, backend="aot_eager"))).data
+def test_an_drifting_operator_is_named_and_is_no_wrong_result(tmp_path):
+    found = torch_repro("analyze", filed(tmp_path, case_of(DRIFTING, backend="aot_eager"))).data
     assert (found["kind"], found["divergences"]) == ("nondeterminism", [])
     assert [(item["op"], item["source"]) for item in found["nondeterministic"]] == [
-        ("unsteady", "model.py:2")
+        ("drifting", "model.py:2")
     ]
 
 

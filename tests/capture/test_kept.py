@@ -6,7 +6,7 @@ import pytest
 
 from capture.programs import kept
 from support.commands import capture
-from support.witness import read_log
+from support.observer import read_log
 from torch_repro._replay import judge, stored
 from torch_repro._store.repro import Repro, find_repros
 from torch_repro._workers.launch import machine_isas

@@ -44,8 +44,8 @@ def test_a_crash_is_captured_from_what_was_written_ahead(job):
 
 
 def test_a_nondeterministic_operator_is_no_wrong_result(job):
-    assert only(job, "nondeterminism", "unsteady").manifest.imports == ("support.custom_ops",)
-    assert sum("unsteady" in repro.source for repro in job.repros) == 1
+    assert only(job, "nondeterminism", "drifting").manifest.imports == ("support.custom_ops",)
+    assert sum("drifting" in repro.source for repro in job.repros) == 1
 
 
 @bugs.needed

@@ -73,7 +73,7 @@ def test_a_schema_is_checked(op, sentences):
         def inputs(make):
             return [make.randn((4,))]
     """)
-    assert misdeclared_operators(Workers(), case, Blobs(())) == sentences
+    assert tuple(found.problem for found in misdeclared_operators(Workers(), case, Blobs(()))) == sentences
 
 
 @pytest.mark.slow

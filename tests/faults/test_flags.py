@@ -42,7 +42,7 @@ def test_a_budget_ends_the_search_and_resume_goes_on():
 def test_jobs_and_timeout_reach_the_workers(verb, answer, monkeypatch):
     counts = []
 
-    def start(self, launch, kind, count, warm_up, **options):
+    def start(self, *args, count, **options):
         self.count = 1
         counts.append(count)
 

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 import torch
 
 import torch_repro
@@ -9,6 +10,7 @@ from support.commands import TESTS, python
 from torch_repro._store.repro import Repro
 
 FORMAT_1 = TESTS / "fixtures/format_1"
+FORMAT_2 = TESTS / "fixtures/format_2"
 
 
 def test_format_1_opens_whole():
@@ -24,5 +26,19 @@ def test_format_1_opens_whole():
     assert result.tolist() == [[0, 0], [4, 8], [12, 16]]
 
 
-def test_format_1_runs_by_itself(tmp_path):
-    assert python(shutil.copytree(FORMAT_1, tmp_path / "moved") / "repro.py").status == 10
+def test_format_2_opens_whole():
+    repro = Repro.open(FORMAT_2)
+    assert repro.digest == repro.manifest.verified_digest
+    assert repro.fresh_minified().manifest.minified.ops_after == 1
+    (cause,) = repro.manifest.signature.causes
+    assert (cause.ops, cause.functions, cause.modules) == (("relu",), ("model.py:forward",), ("gate",))
+    loaded = torch_repro.load(FORMAT_2)
+    scale, x = loaded.inputs()
+    assert (type(scale), scale.tolist(), x.tolist()) == (torch.nn.Parameter, [1, 2], [[0, 1], [2, 3], [4, 5]])
+    (result,) = loaded.graph()(scale, x)
+    assert result.tolist() == [[0, 0], [0, 4], [2, 8]]
+
+
+@pytest.mark.parametrize("stored", [FORMAT_1, pytest.param(FORMAT_2, marks=pytest.mark.slow)], ids=["1", "2"])
+def test_each_format_runs_by_itself(tmp_path, stored):
+    assert python(shutil.copytree(stored, tmp_path / "moved") / "repro.py").status == 10

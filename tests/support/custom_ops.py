@@ -23,7 +23,7 @@ def twice(x: torch.Tensor) -> torch.Tensor:
     return x * 2
 
 
-@_pointwise("unsteady")
+@_pointwise("drifting")
 def nondeterministic(x: torch.Tensor) -> torch.Tensor:
     return x + next(_calls)
 

@@ -23,7 +23,7 @@ def explained(tmp_path):
 
 def line_of(function, text):
     lines, first = inspect.getsourcelines(function)
-    return f"test_explanation.py:{first + next(n for n, line in enumerate(lines) if text in line)}"
+    return f"test_explain.py:{first + next(n for n, line in enumerate(lines) if text in line)}"
 
 
 def compiled(function, **keywords):

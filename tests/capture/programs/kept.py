@@ -10,7 +10,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 from support import custom_ops
-from support.witness import Seen, perturbed
+from support.observer import Seen, observer
 
 SCENARIOS = {}
 
@@ -160,7 +160,7 @@ def full_graph(compile):
 
 @scenario(in_context=True)
 def backend_context(compile):
-    torch._dynamo.optimize(perturbed)(clones)(ones())
+    torch._dynamo.optimize(observer)(clones)(ones())
 
 
 @scenario(traced_shapes=[["u", "v"], ["v", "w"]])
@@ -275,7 +275,7 @@ def main():
 
         def compile(target, options=None, name=name, **keywords):
             return torch.compile(
-                target, backend=perturbed, options={"name": name, **(options or {})}, **keywords
+                target, backend=observer, options={"name": name, **(options or {})}, **keywords
             )
 
         torch.compiler.reset()

@@ -19,7 +19,7 @@ class Seen(Exception):
     pass
 
 
-def witness(graph, examples, mode=None, options=None):
+def observer(graph, examples, mode=None, options=None):
     options = dict(options or {"name": "backend_context"})
     name, failing_call = options.pop("name"), options.pop("rows", None)
     compiled_with = _compiling(graph) | {"mode": mode, "options": options, "in_context": bool(_contexts)}
@@ -45,7 +45,7 @@ def _context():
         _contexts.pop()
 
 
-witness.backend_ctx_ctor = _context
+observer.backend_ctx_ctor = _context
 
 
 def read_log(path):
