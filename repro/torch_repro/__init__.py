@@ -22,17 +22,31 @@ def capture(
     accuracy: bool = True,
     calls: range = range(0),
     timeout: float | None = None,
+    every: int | None = None,
+    watch_nan: bool = False,
+    defer: bool | None = None,
 ) -> AbstractContextManager[CaptureSummary]:
     """Captures the failures of what is compiled in a `with` block, as `torch-repro capture` does for a program.
 
-    The `as` value is a summary. Once the block has ended, it has `repros`, `graphs`, `checked` and `skipped`.
+    The `as` value is a summary. Once the block has ended, it has the keys of that command's JSON as attributes.
     """
     from pathlib import Path
 
     from torch_repro._capture.options import CaptureOptions
     from torch_repro._torch.hooks.capture_block import capturing
 
-    return capturing(CaptureOptions(Path(out).absolute(), stage, accuracy, calls=calls, timeout=timeout))
+    return capturing(
+        CaptureOptions(
+            Path(out).absolute(),
+            stage,
+            accuracy,
+            calls=calls,
+            timeout=timeout,
+            every=every,
+            watch_nan=watch_nan,
+            defer=defer,
+        )
+    )
 
 
 def load(path: str | os.PathLike[str]) -> LoadedRepro:

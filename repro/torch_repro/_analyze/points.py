@@ -1,7 +1,8 @@
-"""Chooses which intermediate values of a graph to compare, and adds them to its outputs."""
+"""Chooses which intermediate values of a graph to compare, and changes the graph so that they can be seen."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from torch_repro._case.case import Case, picked_from
@@ -10,8 +11,10 @@ from torch_repro._case.edit import Namer
 from torch_repro._case.graph import Node, Var, variables
 from torch_repro._case.trace import Trace, TracedTensor
 
-# How many bytes of intermediate values one compiled run returns. A larger graph is compiled once for each such window.
-WINDOW_BYTES = 128 << 20
+# The most bytes of intermediate values that a compiled run returns as outputs. A larger graph hands each value to
+# the operator RECORDER instead, so that it can be freed as usual.
+MOST_RETURNED_BYTES = 128 << 20
+RECORDER = "torch.ops.torch_repro.record_value.default"
 
 
 @dataclass(frozen=True)
@@ -90,18 +93,6 @@ def _size(case: Case, trace: Trace, name: str) -> int:
     return math.prod(case.with_inputs(trace.symbols).shape_of(value.layout)) * value.layout.item_bytes
 
 
-def windows(points: Sequence[Point], limit: int = WINDOW_BYTES) -> Iterator[list[Point]]:
-    window, size = list[Point](), 0
-    for point in points:
-        if window and size + point.nbytes > limit:
-            yield window
-            window, size = [], 0
-        window.append(point)
-        size += point.nbytes
-    if window:
-        yield window
-
-
 def with_extra_outputs(case: Case, points: Sequence[Point]) -> tuple[Case, dict[Point, str]]:
     """Gives the case with `points` as extra outputs, and the name of the output or input that has each point."""
     namer = Namer.beside(case)
@@ -115,6 +106,27 @@ def with_extra_outputs(case: Case, points: Sequence[Point]) -> tuple[Case, dict[
     added = (Var(name) for name in dict.fromkeys(names.values()) if name not in present)
     graph = replace(case.graph, nodes=tuple(nodes), result=(*case.graph.result, *added))
     return without_aten_positions(replace(case, graph=graph).with_state(backward=False)), names
+
+
+def with_recorders(case: Case, points: Sequence[Point]) -> Case:
+    """Gives the case with a call of RECORDER at each point, which gets the value and the point's index.
+
+    Each call takes the token that the one before it returned, and the last token is an output. So the compiler can
+    neither drop the calls nor reorder them.
+    """
+    namer = Namer.beside(case)
+    at_node = defaultdict(list)
+    for index, point in enumerate(points):
+        at_node[point.node].append((index, point))
+    nodes = [Node(token := namer("token"), "torch.ops.aten.zeros.default", ([],))]
+    for node in case.graph.nodes:
+        nodes.append(node)
+        for index, point in at_node[node.name]:
+            nodes.append(Node(seen := namer("seen"), "torch.ops.aten.detach.default", (Var(point.holder),)))
+            nodes.append(Node(namer("token"), RECORDER, (Var(token), Var(seen), index)))
+            token = nodes[-1].name
+    graph = replace(case.graph, nodes=tuple(nodes), result=(*case.graph.result, Var(token)))
+    return without_aten_positions(replace(case, graph=graph).with_state(backward=False))
 
 
 def producer_of(nodes: dict[str, Node], name: str, trace: Trace) -> Node:

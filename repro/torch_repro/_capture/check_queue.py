@@ -1,15 +1,15 @@
 """Queues the checks of one capture, which run one at a time for all of the program's processes."""
 
 import contextlib
-import shutil
 import signal
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from torch_repro._capture.checker import Checker, SavedCall
+from torch_repro._capture.checker import Checker
 from torch_repro._capture.options import CaptureOptions
+from torch_repro._capture.saved_call import SavedCall
 from torch_repro._capture.summary import Skip, SummaryBuilder
 from torch_repro._errors import InternalError, ReproError
 from torch_repro._progress import Progress
@@ -32,13 +32,26 @@ class CheckQueue:
         self.stopped = False
         self._end_program = end_program
         self._checks = ThreadPoolExecutor(1)
+        self._deferred: list[Callable[[], None]] = []
 
-    def submit(self, call: SavedCall, check: Callable[[], Any], *, last_use: bool = True) -> "Future[None]":
-        """Queues a check behind the earlier ones. With `last_use`, the call's saved inputs are deleted after it."""
+    def defers(self, call: SavedCall) -> bool:
+        """Whether this call's replays wait for the end of the program."""
+        if self.options.defer is None:
+            return call.may_not_wait and not self.options.stop_after_first
+        return self.options.defer
+
+    def submit(
+        self, call: SavedCall, check: Callable[[], Any], *, last_use: bool = True, urgent: bool = False
+    ) -> None:
+        """Queues a check behind the earlier ones.
+
+        With `last_use`, the call's saved inputs are deleted after it. An `urgent` check is never deferred.
+        """
+        deferred = self.defers(call) and not urgent
 
         def guarded() -> None:
             try:
-                if not self.stopped:
+                if deferred or not self.stopped:
                     check()
             except (OSError, ReproError) as error:
                 self.builder.skip(
@@ -48,11 +61,20 @@ class CheckQueue:
                 reason = f"call {call.id.call} could not be checked. {InternalError(traceback.format_exc())}"
                 self.builder.skip(Skip(reason, call.id.graph))
             if last_use:
-                shutil.rmtree(call.directory, ignore_errors=True)
+                call.delete()
             if self.options.stop_after_first and self.builder.summary.repros:
                 self.stop()
 
-        return self._checks.submit(guarded)
+        if not deferred:
+            self._checks.submit(guarded)
+            return
+        if not self._deferred and not self.status.done():
+            self.builder.say("Calls are only saved for now, and are checked once the program has ended.")
+        self._deferred.append(guarded)
+
+    def wait(self) -> None:
+        """Waits for the checks that are queued, but not for those that are deferred."""
+        self._checks.submit(lambda: None).result()
 
     def stop(self) -> None:
         if not self.stopped and not self.status.done():
@@ -68,7 +90,9 @@ class CheckQueue:
         return None
 
     def finish(self) -> None:
-        """Waits for the checks that are queued."""
+        """Runs the deferred checks, and waits for all checks."""
+        for check in self._deferred:
+            self._checks.submit(check)
         self._checks.submit(self.checker.close).result()
 
     def close(self) -> None:

@@ -3,16 +3,18 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch_repro._capture.events import CallId, Snapshot
+from torch_repro._capture.events import Snapshot
 from torch_repro._capture.options import CaptureOptions
-from torch_repro._capture.summary import Skip, SummaryBuilder
+from torch_repro._capture.saved_call import SavedCall
+from torch_repro._capture.summary import NonFinite, Skip, SummaryBuilder
 from torch_repro._case.case import Case
-from torch_repro._case.inputs import Full, Input
+from torch_repro._case.inputs import Full
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._case.weighted import with_weighted_outputs
 from torch_repro._errors import CannotJudge, InternalError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import for_each_phase
@@ -23,7 +25,7 @@ from torch_repro._replay import judge
 from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._replay.filing import file_repro, manifest_for
 from torch_repro._replay.options import ReplayOptions
-from torch_repro._replay.tasks import ReadDefaultSettings, Replay
+from torch_repro._replay.tasks import FindNonFinite, NonFiniteValue, ReadDefaultSettings, Replay
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Origin
 from torch_repro._workers.launch import Launch
@@ -35,17 +37,6 @@ _RETRIES, _SAMPLES = 8, 16
 _FEWEST_REPEATS, _REPEATS, _REPEAT_SECONDS = 1, 4, 3.0
 _RETRY_SECONDS = 60.0
 _FIX_OPERATOR = "The compiler relies on that declaration, so correct it before you suspect torch."
-
-
-@dataclass
-class SavedCall:
-    id: CallId
-    directory: Path
-    launch: Launch
-    snapshots: list[Snapshot] = field(default_factory=list)
-    outputs: dict[str, Input] | None = None
-    backward: bool = False
-    compiled_autograd: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +57,7 @@ class Checker:
         self._workers: dict[tuple[object, ...], Workers] = {}
         self._default_settings: dict[Workers, dict[str, Any]] = {}
         self._filed: list[Failure] = []
+        self._paths: list[tuple[Failure, Path]] = []
 
     def close(self) -> None:
         for workers in self._workers.values():
@@ -82,7 +74,37 @@ class Checker:
 
     def check(self, call: SavedCall) -> None:
         """Checks the results of a call that returned, and files a repro if they are wrong."""
-        replay_options = ReplayOptions(strict=self._options.strict_accuracy, compiles=True)
+        self._compare(call)
+        if call.non_finite and not call.repros:
+            self._explain_non_finite(call, call.non_finite)
+
+    def _explain_non_finite(self, call: SavedCall, value: NonFiniteValue) -> None:
+        """Says where eager gives the NaN or infinity too. If it does not, no replay so far has shown the fault."""
+        prepared = self._prepare(call, snapshot := call.snapshots[0])
+        serialized = SerializedCase.of(prepared.case, Blobs((call.directory,)))
+        written = "an input that it writes to" if value.output is None else f"output {value.output}"
+        what = f"{value.kind} in {'a gradient' if value.output_gradients else written}"
+        if origin := self.workers_for(call.launch, snapshot).call(FindNonFinite(serialized, value)):
+            detail = f"There is {what}. Eager does the same, so it is not the compiler's. {origin.sentence}"
+            self._builder.add_non_finite(NonFinite(*call.id, snapshot.rank, origin.source, detail))
+            return
+        if value.output_gradients:
+            case = with_weighted_outputs(snapshot.case, value.output_gradients)
+            weighted, options = self._prepare(call, replace(snapshot, case=case)), self._comparing()
+            if (failure := weighted.replay(options).failure) and failure.traits.can_go_unnoticed:
+                self._file(weighted, failure, options, [True])
+                return
+        self._skip(
+            call,
+            f"call {call.id.call} gave {what}, and its replay gives none, compiled or in eager. "
+            f"A rerun with --calls {call.id.call} saves the call before it runs, which keeps more of it",
+        )
+
+    def _comparing(self) -> ReplayOptions:
+        return ReplayOptions(strict=self._options.strict_accuracy, compiles=True)
+
+    def _compare(self, call: SavedCall) -> None:
+        replay_options = self._comparing()
         wrong_in_program: tuple[_PreparedCall, Failure] | None = None
         reason = ""
         for snapshot in call.snapshots:
@@ -91,7 +113,7 @@ class Checker:
                 replace(replay_options, program_outputs=None if wrong_in_program or reason else call.outputs)
             )
             if seen.failure and seen.failure.traits.can_go_unnoticed:
-                self._builder.count_checked(call.id.call)
+                self._builder.count_checked(call.id.call, call.coverage)
                 self._file(prepared, seen.failure, replay_options, [True])
                 return
             if seen.program_failure:
@@ -101,10 +123,10 @@ class Checker:
                     f"its replay fails: {seen.failure.summary}" if seen.failure else seen.detail
                 )
             elif not wrong_in_program and not (reason and call.backward):
-                self._builder.count_checked(call.id.call)
+                self._builder.count_checked(call.id.call, call.coverage)
                 return
         if wrong_in_program:
-            self._builder.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call, call.coverage)
             self._retry_or_keep(
                 *wrong_in_program,
                 replay_options,
@@ -121,7 +143,8 @@ class Checker:
         If no replay shows the failure, `is_confirmed` is asked whether this call really had it.
         """
         if failure.traits.signature_tells_bugs_apart and not failure.unknown_part(self._filed):
-            self._builder.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call, call.coverage)
+            call.repros += self._known_repros(failure)
             return True
         replay_options = ReplayOptions(accuracy=False)
         prepared_calls, first = [], None
@@ -130,13 +153,13 @@ class Checker:
             seen = prepared_calls[-1].replay(replay_options)
             first = first or seen
             if seen.failure and _resembles(seen.failure, failure):
-                self._builder.count_checked(call.id.call)
+                self._builder.count_checked(call.id.call, call.coverage)
                 self._file(prepared_calls[-1], seen.failure, replay_options, [True], also=failure)
                 return True
         if not first or not is_confirmed():
             return False
         if first.outcome == "invalid":
-            self._builder.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call, call.coverage)
             reason = (
                 f"the error in call {call.id.call} is the program's own, so there is no repro. {first.detail}"
             )
@@ -145,7 +168,7 @@ class Checker:
             self._skip(call, f"call {call.id.call} could not be checked. {first.detail}")
         else:
             difference = first.failure.summary if first.failure else first.detail or "it passes"
-            self._builder.count_checked(call.id.call)
+            self._builder.count_checked(call.id.call, call.coverage)
             self._retry_or_keep(
                 prepared_calls[0],
                 failure,
@@ -219,10 +242,12 @@ class Checker:
         notes: tuple[str, ...] = (),
     ) -> None:
         new = failure.unknown_part(self._filed)
-        self._filed += [failure, also] if also and also.traits.signature_tells_bugs_apart else [failure]
-        if not new:
-            return
+        forms = [failure, also] if also and also.traits.signature_tells_bugs_apart else [failure]
+        self._filed += forms
         snapshot, call = prepared.snapshot, prepared.call
+        if not new:
+            call.repros += self._known_repros(failure)
+            return
         notes += tuple(f"{sentence} {_FIX_OPERATOR}" for sentence in self._misdeclared(prepared))
         manifest = replace(
             manifest_for(prepared.case, new, replay_options, snapshot.toolchain, self._options.timeout),
@@ -241,6 +266,8 @@ class Checker:
             import_roots=filter(None, snapshot.modules.values()),
             build_system=self._options.build_system,
         )
+        call.repros.append(path)
+        self._paths += [(form, path) for form in forms]
         if path not in self._builder.summary.repros:
             self._builder.summary.repros.append(path)
         rank = f"rank {snapshot.rank}, " if snapshot.rank is not None else ""
@@ -248,6 +275,10 @@ class Checker:
         self._builder.say(f"{new.traits.title} in {where}: {new.summary}\n  saved as {os.path.relpath(path)}")
         for note in manifest.notes:
             self._builder.say(note)
+
+    def _known_repros(self, failure: Failure) -> list[Path]:
+        """Returns the repros that were filed for this failure, or for a part of it."""
+        return [path for filed, path in self._paths if failure.unknown_part([filed]) != failure]
 
     def _sample(
         self, prepared: _PreparedCall, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]

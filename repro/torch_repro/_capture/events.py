@@ -5,18 +5,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch_repro._capture.summary import Uncompiled
 from torch_repro._case.case import Case
 from torch_repro._case.inputs import Input
 from torch_repro._failures.failure import Failure
+from torch_repro._replay.tasks import NonFiniteValue
 from torch_repro._store.manifest import Hardware, Toolchain
 from torch_repro._workers.launch import Launch
 
 ADDRESS_VARIABLE = "TORCH_REPRO_CAPTURE"
+# A directory beside those of the calls, with a hard link to each blob. So unchanged weights are written once.
+SHARED_BLOBS = "shared"
 
 # Each thread has a slot: a memory-mapped file that holds its current graph, call and activity. Writing to it costs
 # no system call, and it outlives a crash.
 SLOT = struct.Struct("qqq")
 IDLE, COMPILING, RUNNING, BACKWARD = range(4)
+# Each process counts its calls in such a file too, with one 64-bit counter for each graph. Graphs with higher numbers
+# share counter 0.
+COUNTERS = 4096
 
 
 class CallId(NamedTuple):
@@ -40,6 +47,7 @@ class Snapshot:
     toolchain: Toolchain
     hardware: Hardware
     rank: int | None
+    ranks: int
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,23 @@ class Watching:
 
 
 @dataclass(frozen=True)
+class Counting:
+    counters: Path
+
+
+@dataclass(frozen=True)
 class Compiling:
+    """A graph is about to be compiled. `name` and `source` are those of the function that it was traced from."""
+
     graph: int
+    name: str
+    source: str
+    rank: int | None
+
+
+@dataclass(frozen=True)
+class RanInEager:
+    what: Uncompiled
 
 
 @dataclass(frozen=True)
@@ -84,6 +107,25 @@ class Returned:
 
 
 @dataclass(frozen=True)
+class Received:
+    """A call's collectives have returned. `case` has their results as inputs, and replaces the preferred snapshot's."""
+
+    call: CallId
+    case: Case
+
+
+@dataclass(frozen=True)
+class SawNonFinite:
+    call: CallId
+    value: NonFiniteValue
+
+
+@dataclass(frozen=True)
+class Settle:
+    """Asks for every check so far to be finished. The answer lists this process's repros since it last asked."""
+
+
+@dataclass(frozen=True)
 class Differentiating:
     call: CallId
     compiled_autograd: bool
@@ -91,7 +133,10 @@ class Differentiating:
 
 @dataclass(frozen=True)
 class Finished:
-    """A call is ready to check. The collector answers only once it has been checked, which bounds the disk in use."""
+    """A call is ready to check.
+
+    Unless checks are deferred, the collector answers only once it has been checked, which bounds the disk in use.
+    """
 
     call: CallId
 

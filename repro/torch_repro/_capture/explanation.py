@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch_repro._capture.summary import Uncompiled
 from torch_repro._words import count
 
 # This has the prefix of capture's variable, so that replay workers do not inherit it.
@@ -57,6 +58,7 @@ class Explanation:
     recompiles: list[Recompile] = field(default_factory=list)
     frames: int = 0
     compile_seconds: float = 0.0
+    uncompiled: list[Uncompiled] = field(default_factory=list)
 
     def passed_limits(self, max_graph_breaks: int | None, max_recompiles: int | None) -> list[str]:
         """Returns a sentence for each limit that the program exceeds."""
@@ -79,9 +81,14 @@ def read_explanation(directory: Path) -> Explanation:
     found = Explanation()
     breaks: dict[tuple[str, str], GraphBreak] = {}
     recompiles: dict[tuple[str, str], Recompile] = {}
+    uncompiled: dict[tuple[str, str], Uncompiled] = {}
     for process, path in enumerate(sorted(directory.glob("*.jsonl"))):
         graphs: dict[str, Graph] = {}
         for entry in _entries(path):
+            if "uncompiled" in entry:
+                what = Uncompiled(**entry["uncompiled"])
+                uncompiled.setdefault((what.name, what.source), what)
+                continue
             found.compile_seconds += entry["seconds"]
             if "backward" in entry:
                 if entry["backward"] in graphs:
@@ -97,6 +104,7 @@ def read_explanation(directory: Path) -> Explanation:
                 recompile = Recompile(**entry["recompile"])
                 recompiles.setdefault((recompile.source, recompile.id), recompile)
     found.graph_breaks, found.recompiles = list(breaks.values()), list(recompiles.values())
+    found.uncompiled = list(uncompiled.values())
     return found
 
 

@@ -2,19 +2,18 @@
 
 import contextlib
 import functools
-import shutil
 import socket
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch_repro._capture import events
 from torch_repro._capture.check_queue import CheckQueue
-from torch_repro._capture.checker import SavedCall
 from torch_repro._capture.events import CallId
-from torch_repro._capture.summary import Skip
+from torch_repro._capture.saved_call import SavedCall
+from torch_repro._capture.summary import GraphCoverage, Skip
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import COMPILE, RUN
 from torch_repro._logs import log
@@ -35,6 +34,9 @@ class WatchedProcess:
         self._calls: dict[CallId, SavedCall] = {}
         self._returned: set[CallId] = set()
         self._slots: dict[Path, tuple[tuple[int, ...], float]] = {}
+        self._graphs: dict[int, GraphCoverage] = {}
+        self._counters: Path | None = None
+        self._repros: list[Path] = []
         self._rank: int | None = None
         self._outlived_capture = False
 
@@ -44,12 +46,25 @@ class WatchedProcess:
                 self._handle(self._channel.receive())
         self.ended = True
         self._channel.close()
+        self._count_calls()
         if not self._outlived_capture and not self._checks.stopped:
             for graph, number, activity in map(_read_slot, list(self._slots)):
                 if activity != events.IDLE:
                     self._on_crash(CallId(graph, number), activity)
         for call in [call for call in self._calls.values() if call.id in self._returned]:
             self._check(call)
+
+    def _count_calls(self) -> None:
+        counts: list[int] = []
+        with contextlib.suppress(OSError):
+            counts = memoryview(self._counters.read_bytes()).cast("q").tolist() if self._counters else []
+        total = sum(counts)
+        for number, graph in self._graphs.items():
+            counted = counts[number] if number < len(counts) else 0
+            # Compiling is part of the first call, even if the graph never ran.
+            graph.calls = counted or 1
+            total += graph.calls - counted if number < events.COUNTERS else 0
+        self._builder.count_calls(total)
 
     def stop_listening(self) -> None:
         """Stops listening to the process. What it has already sent is still read."""
@@ -66,28 +81,42 @@ class WatchedProcess:
                 self._channel.send((checks.options, self._spool))
             case events.Watching(slot):
                 self._slots[slot] = ((), 0.0)
-            case events.Compiling():
-                self._builder.count_graphs(1)
+            case events.Counting(counters):
+                self._counters = counters
+            case events.Compiling(graph, name, source, rank):
+                self._graphs[graph], self._rank = GraphCoverage(graph, rank, name, source), rank
+                self._builder.add_graph(self._graphs[graph])
             case events.Withdrawn(call):
-                self._builder.count_graphs(-1)
+                self._builder.remove_graph(self._graphs.pop(call.graph))
                 if withdrawn := self._calls.pop(call, None):
-                    shutil.rmtree(withdrawn.directory, ignore_errors=True)
+                    withdrawn.delete()
+            case events.RanInEager(what):
+                self._builder.add_uncompiled(what)
             case events.Saved():
                 self._on_saved(event)
             case events.Returned(call, outputs) if call in self._calls:
                 self._calls[call].outputs = outputs
                 self._returned.add(call)
+            case events.Received(call, case) if call in self._calls:
+                snapshots = self._calls[call].snapshots
+                snapshots[0] = replace(snapshots[0], case=case)
+            case events.SawNonFinite(call, value) if call in self._calls:
+                self._calls[call].non_finite = value
+            case events.Settle():
+                self._wait_for_checks()
+                self._channel.send(list(dict.fromkeys(self._repros)))
+                self._repros.clear()
             case events.Differentiating(call, compiled_autograd) if call in self._calls:
                 self._calls[call].backward, self._calls[call].compiled_autograd = True, compiled_autograd
             case events.Finished(call):
-                if call in self._calls:
-                    self._set_waiting(True)
-                    self._check(self._calls.pop(call)).result()
-                    self._set_waiting(False)
+                if finished := self._calls.pop(call, None):
+                    self._check(finished)
+                    if not checks.defers(finished):
+                        self._wait_for_checks()
                 self._channel.send(None)
             case events.Failed(call, failure) if call in self._calls:
                 saved = self._calls.pop(call)
-                checks.submit(saved, functools.partial(checks.checker.check_failure, saved, failure))
+                self._submit(saved, functools.partial(checks.checker.check_failure, saved, failure))
             case events.TracingFailed(reason, None):
                 self._builder.skip(Skip(reason, None, self._rank, unchecked=False))
             case events.TracingFailed(reason, events.Snapshot() as snapshot):
@@ -98,26 +127,40 @@ class WatchedProcess:
             case events.Skipped(graph, reason, unchecked):
                 self._builder.skip(Skip(reason, graph, self._rank, unchecked))
 
-    def _set_waiting(self, is_waiting: bool) -> None:
-        self.is_waiting = is_waiting
+    def _wait_for_checks(self) -> None:
+        self.is_waiting = True
+        self._on_waiting()
+        self._checks.wait()
+        self.is_waiting = False
         self._on_waiting()
 
     def _on_saved(self, event: events.Saved) -> None:
         checks, self._rank = self._checks, event.snapshot.rank
         if event.replacing or event.call not in self._calls:
-            self._calls[event.call] = SavedCall(event.call, event.directory, self._launch)
+            coverage = self._graphs.get(event.call.graph)
+            self._calls[event.call] = SavedCall(event.call, event.directory, self._launch, coverage=coverage)
         call = self._calls[event.call]
         if len(call.snapshots) < 2:
             call.snapshots.append(event.snapshot)
-        if checks.options.accuracy:
+        if checks.options.accuracy and not checks.defers(call):
             checks.submit(
                 call, lambda: checks.checker.workers_for(self._launch, event.snapshot), last_use=False
             )
 
-    def _check(self, call: SavedCall) -> "Future[None]":
+    def _check(self, call: SavedCall) -> None:
         if self._checks.options.accuracy:
-            return self._checks.submit(call, functools.partial(self._checks.checker.check, call))
-        return self._checks.submit(call, lambda: self._builder.count_checked(call.id.call))
+            self._submit(call, functools.partial(self._checks.checker.check, call))
+        else:
+            self._checks.submit(
+                call, lambda: self._builder.count_checked(call.id.call, call.coverage), urgent=True
+            )
+
+    def _submit(self, call: SavedCall, check: Callable[[], object]) -> None:
+        def check_and_note_repros() -> None:
+            check()
+            self._repros += call.repros
+
+        self._checks.submit(call, check_and_note_repros)
 
     def _suspects(self, call: CallId, activity: int) -> list[SavedCall]:
         if activity == events.BACKWARD:
@@ -182,7 +225,14 @@ class WatchedProcess:
             if found and failure.traits.is_timeout:
                 self._checks.stop()
 
-        self._checks.submit(SavedCall(call, Path(), self._launch), check, last_use=False)
+        snapshots = [snapshot for saved in suspects for snapshot in saved.snapshots]
+        # A program that hangs does not end until this check has ended it.
+        self._checks.submit(
+            SavedCall(call, Path(), self._launch, snapshots),
+            check,
+            last_use=False,
+            urgent=failure.traits.is_timeout,
+        )
 
 
 def _read_slot(slot: Path) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Says where a repro fails, why, and how to work around it, and writes the reports."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -89,7 +90,8 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
             original.expected = failure
             minified = None
         if not minified:
-            minify_options = minify.MinifyOptions(work / MINIFIED, timeout=options.timeout, workers=workers)
+            place = None if verdict.value != "different" and _may_keep_minified(repro) else work / MINIFIED
+            minify_options = minify.MinifyOptions(place, timeout=options.timeout, workers=workers)
             minified = minify.minify(repro, minify_options, progress).repro
         others = map(Repro.open, sorted(minified.path.glob(f"{OTHERS}/*/{MANIFEST}")))
         minified_repros = [
@@ -103,6 +105,18 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
         _write(work / ANALYSIS, analysis, minified, [*options.sources, *repro.import_roots])
         install("analyze", work / ANALYSIS, out)
     return analysis, out
+
+
+def _may_keep_minified(repro: Repro) -> bool:
+    """Whether a new result of `minify` can go to its usual place, without replacing anything that is still of use."""
+    # Under Bazel, the repro's directory holds links to the source tree.
+    if repro.manifest.minified or (repro.path / MANIFEST).is_symlink() or not os.access(repro.path, os.W_OK):
+        return False
+    try:
+        destination_for("minify", repro, None)
+    except ReproError:
+        return False
+    return not repro.fresh_minified()
 
 
 def _existing_minified(repro: Repro, path: Path | None) -> Repro | None:

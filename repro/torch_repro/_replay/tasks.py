@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch_repro._case.case import Case
-from torch_repro._case.inputs import Data
+from torch_repro._case.inputs import Data, Input
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._case.trace import Trace
 from torch_repro._failures.verdict import Observation
@@ -84,6 +84,36 @@ class MisdeclaredOperator(NamedTuple):
 @dataclass(frozen=True)
 class CheckOperators(CaseTask[list[MisdeclaredOperator]]):
     """Runs `torch.library.opcheck` on each custom operator, with the arguments that it gets in eager."""
+
+
+NonFiniteKind = Literal["a NaN", "an infinity"]
+
+
+@dataclass(frozen=True)
+class NonFiniteValue:
+    """A NaN or an infinity that the program got from a compiled call.
+
+    output: the position of the output that has it, or None if it is in a written input or in a gradient.
+    output_gradients: for a gradient, declares `gradients`, the list of what the backward pass got for each output.
+    """
+
+    kind: NonFiniteKind
+    output: int | None = None
+    output_gradients: dict[str, Input] | None = None
+
+
+class NonFiniteOrigin(NamedTuple):
+    """Where eager first has a NaN or an infinity: the user's line if there is one, and a sentence that says it all."""
+
+    source: str
+    sentence: str
+
+
+@dataclass(frozen=True)
+class FindNonFinite(CaseTask[NonFiniteOrigin | None]):
+    """Runs a case in eager, and finds where `value` arises. Gives None if eager does not have such a value."""
+
+    value: NonFiniteValue
 
 
 @dataclass(frozen=True)

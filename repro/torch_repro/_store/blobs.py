@@ -1,5 +1,6 @@
 """Stores raw bytes, such as tensor data, in files that are named by their SHA-256 digest."""
 
+import contextlib
 import hashlib
 import re
 import shutil
@@ -23,12 +24,18 @@ def check_digest(digest: object, where: object = "") -> None:
 
 @dataclass(frozen=True)
 class Blobs:
-    """A blob store that reads from one or more directories, and writes new blobs into the first."""
+    """A blob store that reads from one or more directories, and writes new blobs into the first.
+
+    Stores with the same `shared` directory hold one file for equal blobs, where the file system has hard links.
+    """
 
     directories: tuple[Path, ...]
+    shared: Path | None = None
 
     def put(self, data: bytes | memoryview) -> str:
         digest = hashlib.sha256(data).hexdigest()
+        if self.shared:
+            _link(self.shared / digest, self.directories[0] / digest)
         if not self.path(digest).exists():
             self.directories[0].mkdir(parents=True, exist_ok=True)
             partial = self.directories[0] / f".{uuid.uuid4().hex}"
@@ -37,6 +44,8 @@ class Blobs:
                 partial.replace(self.directories[0] / digest)
             finally:
                 partial.unlink(missing_ok=True)
+            if self.shared:
+                _link(self.directories[0] / digest, self.shared / digest)
         return digest
 
     def path(self, digest: str) -> Path:
@@ -74,3 +83,9 @@ class Blobs:
         # An existing file may be a link into a shared store, which must not be written through.
         (directory / digest).unlink(missing_ok=True)
         shutil.copyfile(self.path(digest), directory / digest)
+
+
+def _link(existing: Path, new: Path) -> None:
+    with contextlib.suppress(OSError):
+        new.parent.mkdir(parents=True, exist_ok=True)
+        new.hardlink_to(existing)

@@ -6,18 +6,24 @@ from typing import TYPE_CHECKING, Any
 
 from torch_repro._case.edit import on_device
 from torch_repro._commands.run import run
-from torch_repro._errors import CannotJudge, ReproError
+from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
+from torch_repro._progress import Progress
 from torch_repro._replay import stored
 from torch_repro._store.repro import Repro
 
 if TYPE_CHECKING:
     import torch
 
+    from torch_repro._report.analysis.notebook import AnalysisReport
     from torch_repro._torch.case.load import Loaded
 
 
+def _say(note: str) -> None:
+    print(f"torch-repro: {note}", file=sys.stderr)
+
+
 class LoadedRepro:
-    """A repro that has been read and validated. Calling `graph`, `inputs` or `run` executes the repro's code."""
+    """A repro that has been read and validated. Calling any of its methods executes the repro's code."""
 
     def __init__(self, repro: Repro | Path, device: str | None = None) -> None:
         self._repro = Repro.open(repro) if isinstance(repro, Path) else repro
@@ -41,6 +47,27 @@ class LoadedRepro:
     def run(self) -> str:
         """Replays the repro in a fresh process, and returns the verdict that `torch-repro run` would give."""
         return run(self._repro, device=self._device).value
+
+    def minify(self) -> "LoadedRepro":
+        """Shrinks the repro as `torch-repro minify` does, and returns the result. An up-to-date one is reused."""
+        from torch_repro._commands.minify import MinifyOptions, minify
+
+        result = self._repro.fresh_minified()
+        if not (result and result.manifest.minified and result.manifest.minified.complete):
+            result = minify(self._repro, MinifyOptions(), Progress(_say)).repro
+        return LoadedRepro(result)
+
+    def analyze(self) -> "AnalysisReport":
+        """Analyzes the repro as `torch-repro analyze` does. A notebook shows the result as its page."""
+        from torch_repro._commands.analyze import AnalyzeOptions, analyze
+        from torch_repro._report.analysis.notebook import AnalysisReport
+
+        if not (result := analyze(self._repro, AnalyzeOptions(), Progress(_say))):
+            raise DoesNotFail(f"{self.path} passes, so there is nothing to analyze.")
+        return AnalysisReport(*result)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} repro of {self._case.size_in_words}, at {self.path}>"
 
     def _loaded(self) -> "Loaded":
         import torch

@@ -1,12 +1,16 @@
 import argparse
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torch_repro._cli.arguments import positive_int, seconds
 from torch_repro._cli.progress import showing_progress
 from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._cli.variant_flags import add_variant_flags, open_failure
 from torch_repro._errors import Exit
+
+if TYPE_CHECKING:
+    from torch_repro._analyze.findings import Analysis
 
 HELP = "find the source line and the part of the compiler behind a failure, and a workaround"
 
@@ -55,9 +59,19 @@ def execute(args: argparse.Namespace) -> Outcome:
             Exit.DOES_NOT_FAIL, "The repro passes, so there is nothing to analyze.", summary.as_data(None)
         )
     analysis, out = result
-    lines = [*summary.as_lines(analysis), "", f"Report: {shown(out)}/{summary.PAGE}"]
+    text = "\n".join(
+        [*summary.as_lines(analysis), "", *closing_lines(analysis, out, "python PROGRAM ARGS...")]
+    )
+    return Outcome(Exit.OK, text, {"out": str(out), **summary.as_data(analysis)})
+
+
+def closing_lines(analysis: "Analysis", out: Path, program: str) -> list[str]:
+    """Says where the report is, and how to try the first workaround on the program."""
+    from torch_repro._report.analysis import summary
+
+    lines = [f"Report: {shown(out)}/{summary.PAGE}"]
     if analysis.workarounds:
         first = shlex.quote(f"{shown(out)}/{summary.workaround_file(0)}")
         calls = f" --calls {call}" if (call := analysis.manifest.origin.call or 1) > 1 else ""
-        lines.append(f"Next: torch-repro capture --apply {first}{calls} -- python PROGRAM ARGS...")
-    return Outcome(Exit.OK, "\n".join(lines), {"out": str(out), **summary.as_data(analysis)})
+        lines.append(f"Next: torch-repro capture --apply {first}{calls} -- {program}")
+    return lines

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_repro._capture.options import STAGES, CaptureOptions
-from torch_repro._capture.summary import CaptureSummary
 from torch_repro._cli.arguments import positive_int, seconds
-from torch_repro._cli.next_steps import next_steps
+from torch_repro._cli.capture_summary import advice_after, describe, summary_data
 from torch_repro._cli.progress import showing_progress
 from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._errors import ReproError
@@ -19,7 +18,8 @@ if TYPE_CHECKING:
 HELP = "run a program unedited, and save each torch.compile failure as a repro"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_capture_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that `capture` and `debug` share."""
     add = parser.add_argument
     add(
         "--out",
@@ -49,6 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FIRST:LAST",
         help="also save and check the calls with these numbers",
     )
+    add("--every", type=positive_int, metavar="N", help="also check every Nth call of each graph")
+    add(
+        "--watch-nan", action="store_true", help="also check a call whose outputs or gradients are not finite"
+    )
+    add(
+        "--defer",
+        action=argparse.BooleanOptionalAction,
+        help="only save calls while the program runs, and check them after it (default: with several ranks or a GPU)",
+    )
     add(
         "--timeout",
         type=seconds,
@@ -61,6 +70,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("bazel", "buck2"),
         help="which build files to write (default: buck2 under a .buckconfig, else bazel)",
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_capture_flags(parser)
+    add = parser.add_argument
     add(
         "--apply",
         type=Path,
@@ -79,21 +93,22 @@ def execute(args: argparse.Namespace) -> Outcome:
     from torch_repro._commands.apply import capture_applying
     from torch_repro._commands.capture import capture
 
-    given = {
-        field.name: getattr(args, field.name)
-        for field in dataclasses.fields(CaptureOptions)
-        if field.name in args
-    }
     if args.no_baseline and not args.apply:
         raise ReproError("--no-baseline has no effect without --apply: add --apply, or leave it out.")
-    command, options = command_of(args), CaptureOptions(**given)
+    command, options = command_of(args), options_of(args)
     with showing_progress(visible=False) as progress:
         if args.apply:
             return _outcome_with_workaround(
                 capture_applying(args.apply, command, options, progress, baseline=not args.no_baseline)
             )
         captured = capture(command, options, progress)
-    return Outcome(captured.status, describe(captured.summary), summary_data(captured.summary))
+    advice = advice_after(captured.summary, captured.program_status, watched_nan=options.watch_nan)
+    return Outcome(captured.status, describe(captured.summary, advice), summary_data(captured.summary))
+
+
+def options_of(args: argparse.Namespace) -> CaptureOptions:
+    names = (field.name for field in dataclasses.fields(CaptureOptions))
+    return CaptureOptions(**{name: getattr(args, name) for name in names if name in args})
 
 
 def _outcome_with_workaround(applied: "Applied") -> Outcome:
@@ -128,37 +143,6 @@ def command_of(args: argparse.Namespace) -> list[str]:
     if not command:
         raise ReproError("There is no program to run: add `-- python PROGRAM ARGS...`.")
     return command
-
-
-def summary_data(summary: CaptureSummary) -> dict[str, object]:
-    return {
-        "repros": [str(path) for path in summary.repros],
-        "graphs": summary.graphs,
-        "checked": summary.checked,
-        "skipped": [
-            {"graph": skip.graph, "rank": skip.rank, "reason": skip.reason} for skip in summary.skipped
-        ],
-    }
-
-
-def describe(summary: CaptureSummary) -> str:
-    totals = f"{count(summary.graphs, 'graph')} seen, {count(summary.checked, 'call')} checked"
-    lines = [f"{totals}, {count(len(summary.repros), 'repro')}."]
-    if not summary.graphs:
-        lines.append("No graph was compiled, so nothing was checked.")
-    lines += skip_lines(summary)
-    for path in summary.repros:
-        lines += next_steps(path)
-    return "\n".join(lines)
-
-
-def skip_lines(summary: CaptureSummary) -> list[str]:
-    """Returns one line for each reason to skip something, with all the graphs and ranks that it applies to."""
-    lines = []
-    for reason in dict.fromkeys(skip.reason for skip in summary.skipped):
-        where = "; ".join(skip.where for skip in summary.skipped if skip.reason == reason and skip.where)
-        lines.append(f"Skipped: {where}: {reason}" if where else f"Skipped: {reason}")
-    return lines
 
 
 def _calls(text: str) -> range:

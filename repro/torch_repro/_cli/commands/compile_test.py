@@ -5,7 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from torch_repro._cli.commands.capture import command_of, skip_lines, summary_data
+from torch_repro._cli.capture_summary import skip_lines, summary_data
+from torch_repro._cli.commands.capture import command_of
 from torch_repro._cli.commands.explain import add_limits, break_and_recompile_lines
 from torch_repro._cli.junit import FILE_VARIABLE, write_junit
 from torch_repro._cli.terminal import Outcome, say

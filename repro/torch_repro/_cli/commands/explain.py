@@ -56,7 +56,14 @@ def describe(explanation: Explanation, *, verbose: bool = False) -> str:
         return "Nothing was compiled."
     several_processes = len({graph.process for graph in explanation.graphs}) > 1
     lines = [line for graph in explanation.graphs for line in _graph_lines(graph, several_processes, verbose)]
-    return "\n".join([*lines, *break_and_recompile_lines(explanation), _totals(explanation)])
+    return "\n".join(
+        [
+            *lines,
+            *break_and_recompile_lines(explanation),
+            *map(str, explanation.uncompiled),
+            _totals(explanation),
+        ]
+    )
 
 
 def _tables(explanation: Explanation) -> list[Table]:
@@ -83,6 +90,11 @@ def _tables(explanation: Explanation) -> list[Table]:
         Table("Graphs", ("graph", "function", "operations", "guards", "compiling"), graphs),
         Table("Graph breaks", ("where", "reason", "explanation"), breaks),
         Table("Recompiles", ("graph", "function", "called from", "failed guard"), recompiles),
+        Table(
+            "Ran in eager",
+            ("function", "reason"),
+            [(f"{item.name} at {item.source}", item.reason) for item in explanation.uncompiled],
+        ),
     ]
     return [table for table in tables if table.rows]
 

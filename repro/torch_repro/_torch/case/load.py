@@ -37,6 +37,7 @@ from torch_repro._store.blobs import Blobs
 from torch_repro._torch.compat import evidence, subgraphs, tensors
 
 PRELUDE_PREFIX = "torch_repro_prelude_"
+_MAPPED_BYTES = 1 << 20
 
 Transform = Callable[[str, torch.Tensor], torch.Tensor]
 
@@ -65,6 +66,11 @@ class Loaded:
     def __init__(self, case: Case, blobs: Blobs, namespace: dict[str, Any] | None = None) -> None:
         self.case, self.blobs = case, blobs
         self._namespace = namespace or _namespace(case.imports, case.prelude)
+
+    @functools.cached_property
+    def resizes(self) -> bool:
+        """Whether the graph may resize an input's storage, which a mapped file does not allow."""
+        return any("resize" in node.op or "out" in node.kwargs for node in self.case.all_nodes)
 
     def resolve(self, path: str) -> Any:
         root, *parts = path.split(".")
@@ -225,6 +231,15 @@ class _Inputs:
             raise ReproError(
                 f"repro.py declares {name} with {declared.nbytes} bytes, and its blobs have {found}."
             )
+        if (
+            device == "cpu"
+            and len(declared.pieces) == 1
+            and declared.nbytes >= _MAPPED_BYTES
+            and not self._loaded.resizes
+        ):
+            # A private mapping: runs share the file's pages, and a write copies only the page that it touches.
+            path = str(blobs.path(declared.pieces[0]))
+            return torch.from_file(path, False, declared.nbytes, dtype=torch.uint8).untyped_storage()
         raw, position = torch.empty(declared.nbytes, dtype=torch.uint8), 0
         for piece in declared.pieces:
             with blobs.path(piece).open("rb") as file:

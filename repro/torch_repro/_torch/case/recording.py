@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,8 +16,28 @@ from torch_repro._torch.case.from_fx import Converter, compiled_function_of
 from torch_repro._torch.case.object_names import ObjectNames
 from torch_repro._torch.case.save import save_storage, save_values
 from torch_repro._torch.case.user_code import saving
-from torch_repro._torch.compat import settings, symbols, tensors
+from torch_repro._torch.compat import groups, settings, symbols, tensors
 from torch_repro._torch.compat.backends import Backend
+
+
+def generator_states() -> dict[str, torch.Tensor]:
+    cuda = {"cuda": torch.cuda.get_rng_state()} if torch.cuda.is_initialized() else {}
+    return {"cpu": torch.get_rng_state(), **cuda}
+
+
+@dataclass(frozen=True)
+class StateBefore:
+    """What a call changes, as it was when this was made: the random generators, and copies of some storages."""
+
+    storages: dict[int, torch.UntypedStorage] = field(default_factory=dict)
+    generators: dict[str, torch.Tensor] = field(default_factory=generator_states)
+
+
+class CollectiveResult(NamedTuple):
+    """What tracing found out about the result of one collective. `dims` is None if its size depends on the data."""
+
+    dims: list[Dim] | None
+    requires_grad: bool
 
 
 class Recording:
@@ -46,6 +66,11 @@ class Recording:
             graph, result=tuple(graph.result) if isinstance(graph.result, list | tuple) else (graph.result,)
         )
         self._attributes = converter.attributes
+        waits = [symbols.example_of(node) for node in module.graph.nodes if groups.is_wait(str(node.target))]
+        self.collective_results = [
+            CollectiveResult(self._known_dims(fake), bool(getattr(fake, "requires_grad", False)))
+            for fake in waits
+        ]
         self._symbol_positions = {
             str(dim): (argument, position)
             for argument, dims in reversed(list(enumerate(self._dims)))
@@ -54,6 +79,12 @@ class Recording:
         }
         self.stage, self.has_outputs = stage, bool(graph.result)
         self._case = Case(graph, {}, converter.subgraphs, stage=stage, state=self._state(backend, state))
+
+    def _known_dims(self, fake: Any) -> list[Dim] | None:
+        """Returns a value's sizes in terms of the inputs' symbols, or None if one depends on the data."""
+        dims = [symbols.size_expression(size) for size in _sizes(fake)]
+        used = {name for dim in dims if isinstance(dim, str) for name in symbols_in(dim)}
+        return dims if used <= self._facts.keys() else None
 
     def _state(self, backend: Backend, state: dict[str, Any]) -> State:
         def encode(part: str, value: Any) -> Any:
@@ -92,7 +123,9 @@ class Recording:
                 bound[name] = sizes[position]
         return bound
 
-    def case(self, arguments: Sequence[Any], blobs: Blobs) -> Case:
+    def case(self, arguments: Sequence[Any], blobs: Blobs, before: StateBefore | None = None) -> Case:
+        """Saves a call's inputs, and returns its case. Pass `before` if the call has already run."""
+        before = before or StateBefore()
         bound = self._bind(arguments)
         inputs: dict[str, Input] = {}
         for name, facts in self._facts.items():
@@ -103,15 +136,16 @@ class Recording:
         params = self._case.graph.params
         values = {name: value for name, value in zip(params, arguments, strict=True) if name not in sizes}
         namer = Namer.beside(replace(self._case, inputs=inputs | dict.fromkeys(self._attributes, Symbol(0))))
-        inputs |= save_values(self._attributes | values, blobs, namer, self.references)
+        inputs |= save_values(self._attributes | values, blobs, namer, self.references, before.storages)
         for name, dims in zip(params, self._dims, strict=True):
             if name not in sizes and any(isinstance(dim, str) for dim in dims):
-                inputs[name] = _made_symbolic(inputs[name], dims, sizes)
+                inputs[name] = made_symbolic(inputs[name], dims, sizes)
         code = self.references.code
         guards = tuple(guard for guard in self._guards if set(symbols_in(guard)) <= set(sizes))
         case = replace(self._case, inputs=inputs, guards=guards, imports=code.imports, prelude=code.prelude)
         case = case.with_state(
-            process_groups=self.references.process_groups, random_state=_random_state(blobs)
+            process_groups=self.references.process_groups,
+            random_state=_random_state(before.generators, blobs),
         )
         # Dynamo leaves inference mode while it compiles, so only a call shows it.
         if torch.is_inference_mode_enabled() and not torch.is_grad_enabled():
@@ -136,7 +170,7 @@ def _sizes(value: Any) -> list[Any]:
     return [value] if isinstance(value, int | torch.SymInt) else []
 
 
-def _made_symbolic(declared: Input, dims: list[Dim], sizes: dict[str, int]) -> Input:
+def made_symbolic(declared: Input, dims: list[Dim], sizes: dict[str, int]) -> Input:
     if not isinstance(declared, Tensor):
         return Size(str(dims[0])) if len(dims) == 1 else declared
     rank = len(declared.shape)
@@ -153,10 +187,7 @@ def _made_symbolic(declared: Input, dims: list[Dim], sizes: dict[str, int]) -> I
     return replace(declared, shape=tuple(merged[:rank]), stride=stride, offset=merged[-1])
 
 
-def _random_state(blobs: Blobs) -> dict[str, str]:
-    states = {"cpu": torch.get_rng_state()}
-    if torch.cuda.is_initialized():
-        states["cuda"] = torch.cuda.get_rng_state()
+def _random_state(states: dict[str, torch.Tensor], blobs: Blobs) -> dict[str, str]:
     return {
         device: save_storage(state.untyped_storage(), blobs).pieces[0] for device, state in states.items()
     }

@@ -1,6 +1,7 @@
 """Saves real values as a case's input declarations and blobs."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -70,18 +71,31 @@ def _hint(size: Any) -> int:
 
 
 def save_values(
-    values: dict[str, Any], blobs: Blobs, namer: Namer, references: ObjectNames
+    values: dict[str, Any],
+    blobs: Blobs,
+    namer: Namer,
+    references: ObjectNames,
+    earlier: Mapping[int, torch.UntypedStorage] | None = None,
 ) -> dict[str, Input]:
     """Writes the values' data to `blobs`, and returns their declarations.
 
     Tensors that share a storage stay aliased. A fake tensor has no values, so it is declared with generated ones.
+    `earlier` has copies to save in the place of storages that have changed, by `tensors.storage_identity`.
     """
-    return _Saver(values, blobs, namer, references).declared
+    return _Saver(values, blobs, namer, references, earlier or {}).declared
 
 
 class _Saver:
-    def __init__(self, values: dict[str, Any], blobs: Blobs, namer: Namer, references: ObjectNames) -> None:
+    def __init__(
+        self,
+        values: dict[str, Any],
+        blobs: Blobs,
+        namer: Namer,
+        references: ObjectNames,
+        earlier: Mapping[int, torch.UntypedStorage],
+    ) -> None:
         self.declared: dict[str, Input] = {}
+        self._earlier = earlier
         self._blobs, self._namer, self._references = blobs, namer, references
         self._storages: dict[int, tuple[str, int, bool]] = {}
         self._sharing: dict[int, list[torch.Tensor]] = defaultdict(list)
@@ -151,7 +165,7 @@ class _Saver:
     def _storage(self, tensor: torch.Tensor, sharing: list[torch.Tensor]) -> tuple[str, int, bool]:
         identity = tensors.storage_identity(tensor)
         if identity not in self._storages:
-            storage = tensor.untyped_storage()
+            storage = self._earlier.get(identity, tensor.untyped_storage())
             start = (
                 min(int(t.storage_offset()) * t.element_size() for t in sharing) // _PAGE_BYTES * _PAGE_BYTES
             )

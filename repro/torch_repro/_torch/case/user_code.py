@@ -149,7 +149,9 @@ class _Script:
     """A module that cannot be imported, such as the main script, and which of its top-level statements to copy."""
 
     def __init__(self, module: Any, name: str) -> None:
-        source = "".join(linecache.getlines(getattr(module, "__file__", None) or ""))
+        source = "".join(linecache.getlines(getattr(module, "__file__", None) or "")) or _notebook_source(
+            module
+        )
         if not source:
             raise UnsavableError(
                 f"the source of {name} cannot be read",
@@ -199,6 +201,24 @@ class _Script:
         parts = [part for index in self._chosen for part in ast.walk(self._statements[index])]
         plain = {alias.name for part in parts if isinstance(part, ast.Import) for alias in part.names}
         return plain | {part.module for part in parts if isinstance(part, ast.ImportFrom) and part.module}
+
+
+def _notebook_source(module: Any) -> str:
+    """Returns the cells that IPython has run as one script, without the definitions that a later cell replaced."""
+    statements: list[tuple[ast.stmt, str]] = []
+    for cell in getattr(module, "_ih", ()):
+        try:
+            body = ast.parse(cell).body
+        except SyntaxError:
+            continue
+        defined = {item.name for item in body if isinstance(item, ast.FunctionDef | ast.ClassDef)} - {"_"}
+        statements = [
+            (old, text)
+            for old, text in statements
+            if getattr(old, "name", None) not in defined and not any(_adds_to(old, name) for name in defined)
+        ]
+        statements += [(item, statement_text(item, cell.split("\n"))) for item in body]
+    return "\n".join(text for _, text in statements)
 
 
 def _adds_to(statement: ast.stmt, name: str) -> bool:

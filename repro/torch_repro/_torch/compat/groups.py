@@ -1,9 +1,13 @@
-"""Looks up process groups, and makes fake ones so that a graph with a collective can replay in one process."""
+"""Looks up process groups, watches collectives, and makes the fake groups that let one process replay them."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 
@@ -26,6 +30,37 @@ def name_of_group(value: object) -> str | None:
 
 def rank() -> int | None:
     return dist.get_rank() if dist.is_available() and dist.is_initialized() else None
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def is_dtensor(value: object) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def is_wait(target: str) -> bool:
+    """Says whether a graph's call is the one that gives a collective's result."""
+    return "c10d_functional.wait_tensor" in target
+
+
+@contextlib.contextmanager
+def watching_waits(received: Callable[[torch.Tensor], None]) -> Iterator[None]:
+    """Calls `received` with the result of each functional collective, as soon as it has arrived."""
+
+    def wait(kernel: Any, keys: Any, tensor: torch.Tensor) -> Any:
+        received(result := kernel.call_boxed(keys, tensor))
+        return result
+
+    with torch.library._scoped_library("_c10d_functional", "IMPL") as library:
+        # torch warns that a kernel is overridden.
+        with warnings.catch_warnings(action="ignore"):
+            for key in ("CPU", "CUDA"):
+                kernel = torch.library.get_kernel("_c10d_functional::wait_tensor", key)
+                library.impl("wait_tensor", functools.partial(wait, kernel), key, with_keyset=True)
+        yield
 
 
 @contextlib.contextmanager

@@ -19,7 +19,8 @@ from torch_repro._torch.compat import backends, errors, failed_calls, settings
 from torch_repro._torch.compat.backends import Backend, Compiled
 from torch_repro._torch.compat.patch import patched
 
-Run = Callable[[Compiled, Sequence[Any]], Any]
+# A wrapper for a graph's calls. It gets a function that makes the call, and the call's arguments.
+Run = Callable[[Callable[[], Any], Sequence[Any]], Any]
 
 
 class Exported(NamedTuple):
@@ -71,6 +72,27 @@ def in_compiled_autograd() -> bool:
 
 def compiled_autograd_is_on() -> bool:
     return bool(torch._dynamo.compiled_autograd.compiled_autograd_enabled)
+
+
+def nodes_that_feed_inputs(outputs: Sequence[torch.Tensor], arguments: Sequence[Any]) -> list[Any]:
+    """Returns the autograd nodes of one call that compute the gradients of its arguments.
+
+    With AOTAutograd that is a single node. Other backends have one for each operation that reads an argument.
+    """
+    found, seen = [], {getattr(argument, "grad_fn", None) for argument in arguments}
+    outside, pending = set(seen), [output.grad_fn for output in outputs]
+    while pending:
+        if (node := pending.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        if node.name() == "CompiledFunctionBackward":
+            found.append(node)
+            continue
+        following = [item for item, _ in node.next_functions if item is not None]
+        inner = [item for item in following if item not in outside and not hasattr(item, "variable")]
+        found += [node] if len(inner) < len(following) else []
+        pending += inner
+    return found
 
 
 def without_autograd_cache() -> Any:
@@ -157,15 +179,17 @@ def watching_aten(aten_graph: Callable[..., tuple[Any, Run | None]]) -> Iterator
         compiled, run = aten_graph(module, examples, keywords, start)
         # Callers test the result's type, so it cannot be wrapped in a function.
         if run and isinstance(compiled, CompiledFxGraph):
-            runs[id(compiled)] = (compiled, run)
+            runs[id(compiled)] = (compiled, run, bool(keywords.get("is_backward")))
         return compiled
 
     def call(original: Any, compiled: Any, inputs: list[Any]) -> Any:
         if id(compiled) not in runs:
             return original(compiled, inputs)
-        return runs[id(compiled)][1](lambda *_: original(compiled, inputs), list(inputs))
+        _, run, is_backward = runs[id(compiled)]
+        # The graph empties the list, which frees each saved activation after its last use. A copy would keep them all.
+        return run(lambda: original(compiled, inputs), inputs if is_backward else list(inputs))
 
-    runs: dict[int, tuple[Any, Run]] = {}
+    runs: dict[int, tuple[Any, Run, bool]] = {}
     with wrapping() as wrap:
         wrap(compile_fx, "_compile_fx_inner", compile_inner)
         wrap(CompiledFxGraph, "__call__", call)
@@ -204,7 +228,7 @@ def _watch_export(watcher: Watcher, wrap: Callable[..., None]) -> None:
     def call(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         run = getattr(model, "_torch_repro_run", None)
         start = functools.partial(original, model, *args, **kwargs)
-        return run(lambda *_: start(), tree_leaves((args, kwargs))) if run else start()
+        return run(start, tree_leaves((args, kwargs))) if run else start()
 
     wrap(importlib.import_module("torch.export._trace"), "_export", export)
     wrap(torch._inductor, "aoti_compile_and_package", package)

@@ -45,6 +45,8 @@ def failure_of(error: BaseException, phase: str, kernels: Sequence[evidence.Kern
 
 
 def is_users(file: str) -> bool:
+    if file.startswith("<ipython-input-"):
+        return True
     standard = file.startswith(_STDLIB) and "-packages" not in file
     return not (standard or file.startswith(("<", _TORCH, _OURS)) or re.search(r"/[a-z0-9]{52}\.", file))
 

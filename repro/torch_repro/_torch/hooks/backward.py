@@ -57,12 +57,18 @@ class BackwardWatch:
         while self._abandoned:
             self._finish(self._abandoned.popleft())
 
+    def finish_all(self) -> None:
+        """Finishes the calls that still wait for a backward pass, so that they are checked without one."""
+        self.finish_abandoned()
+        for call in list(self._waiting):
+            self._finish(call)
+
     def run(self, roots: Any, backward: Callable[[], Any], connection: Connection) -> Any:
         if not (last := self._last):
             return backward()
         reached = [call for call, _ in _calls_reachable_from(roots) if call.saved] if self._waiting else []
         for call in reached:
-            _report_backward(call)
+            report_backward(call)
         slot = connection.slot()
         outer = events.SLOT.unpack(slot)
         events.SLOT.pack_into(slot, 0, *last.id, events.BACKWARD)
@@ -71,7 +77,7 @@ class BackwardWatch:
             process.synchronize()
         except Exception as error:
             for call in _blamed(roots, error):
-                call.fail(error, RUN, after_saving=lambda call=call: _report_backward(call))  # type: ignore[misc]
+                call.fail(error, RUN, after_saving=lambda call=call: report_backward(call))  # type: ignore[misc]
                 self._waiting.discard(call)
             raise
         finally:
@@ -85,7 +91,7 @@ class BackwardWatch:
         call.finish()
 
 
-def _report_backward(call: Call) -> None:
+def report_backward(call: Call) -> None:
     if call.graph.connection.options.backward:
         call.graph.connection.send(events.Differentiating(call.id, hooks.compiled_autograd_is_on()))
 

@@ -7,6 +7,7 @@ import socket
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,28 +31,32 @@ class Connection:
         self._local = threading.local()
         self._channel.send(events.Hello(os.getpid(), Launch(sys.executable)))
         self.options, self.spool = self._channel.receive()
+        self._counters = memoryview(self._shared_memory(8 * events.COUNTERS, events.Counting)).cast("q")
 
-    def send(self, event: Any, *, wait: bool = False) -> None:
+    def send(self, event: Any, *, wait: bool = False) -> Any:
+        """Sends an event. With `wait`, returns the collector's answer, or None if the connection is broken."""
         with contextlib.suppress(OSError, EOFError), self._lock:
             self._channel.send(event)
-            if wait:
-                self._channel.receive()
+            return self._channel.receive() if wait else None
+
+    def count_call(self, graph: int) -> None:
+        self._counters[graph if graph < events.COUNTERS else 0] += 1
 
     def slot(self) -> Any:
         """Returns this thread's slot, where it writes which call it is in. See `events.SLOT`."""
         if not hasattr(self._local, "slot"):
-            self._local.slot = self._new_slot()
+            self._local.slot = self._shared_memory(events.SLOT.size, events.Watching)
         return self._local.slot
 
-    def _new_slot(self) -> mmap.mmap | bytearray:
+    def _shared_memory(self, size: int, announcement: Callable[[Path], object]) -> mmap.mmap | bytearray:
         try:
             with tempfile.NamedTemporaryFile(dir=os.path.dirname(self._address), delete=False) as file:
-                file.write(bytes(events.SLOT.size))
+                file.write(bytes(size))
                 file.flush()
-                self.send(events.Watching(Path(file.name)))
-                return mmap.mmap(file.fileno(), events.SLOT.size)
+                self.send(announcement(Path(file.name)))
+                return mmap.mmap(file.fileno(), size)
         except OSError:
-            return bytearray(events.SLOT.size)
+            return bytearray(size)
 
     def close(self) -> None:
         self._channel.close()

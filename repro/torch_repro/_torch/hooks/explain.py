@@ -1,4 +1,4 @@
-"""Records each frame that Dynamo compiles, submodule one of the program's processes, for `explain`."""
+"""Records each frame that Dynamo compiles, in one of the program's processes, for `explain`."""
 
 import contextlib
 import functools
@@ -7,6 +7,7 @@ import os
 import re
 import time
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from torch_repro._capture.explanation import DIRECTORY_VARIABLE, Graph, GraphBreak, Recompile
@@ -14,6 +15,7 @@ from torch_repro._failures import messages
 from torch_repro._torch.case.from_fx import origin_of, source_line
 from torch_repro._torch.compat import errors, frames
 from torch_repro._torch.errors.signature import is_users
+from torch_repro._torch.hooks.function_names import start_of, watching_uncompiled
 
 _never_closed = contextlib.ExitStack()
 
@@ -23,7 +25,8 @@ def activate() -> None:
         _never_closed.enter_context(recording(directory))
 
 
-def recording(directory: str) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def recording(directory: str) -> Iterator[None]:
     def write(entry: dict[str, Any]) -> None:
         # A process may outlive the command, and with it the directory.
         with (
@@ -32,11 +35,15 @@ def recording(directory: str) -> contextlib.AbstractContextManager[None]:
         ):
             file.write(json.dumps(entry) + "\n")
 
-    return frames.watching_frames(
-        _operations,
-        lambda frame: write(_entry(frame)),
-        lambda id, seconds: write({"backward": id, "seconds": seconds}),
-    )
+    with (
+        frames.watching_frames(
+            _operations,
+            lambda frame: write(_entry(frame)),
+            lambda id, seconds: write({"backward": id, "seconds": seconds}),
+        ),
+        watching_uncompiled(lambda what: write({"uncompiled": vars(what)})),
+    ):
+        yield
 
 
 @functools.cache
@@ -55,7 +62,7 @@ def _operations(module: Any) -> list[dict[str, str]]:
 
 
 def _entry(frame: frames.Frame) -> dict[str, Any]:
-    function, start = _function_of(frame.code)
+    function, start = start_of(frame.code)
     graph = recompile = None
     if frame.graph is not None:
         graph = Graph(frame.id, function, start, frame.graph, frame.guards, frame.seconds)
@@ -70,16 +77,6 @@ def _entry(frame: frames.Frame) -> dict[str, Any]:
         "breaks": [vars(_graph_break(text, stack, function, start)) for text, stack in frame.breaks],
         "recompile": vars(recompile) if recompile else None,
     }
-
-
-def _function_of(code: Any) -> tuple[str, str]:
-    """Returns the user's name for a frame's function, and the source line where the frame starts.
-
-    Dynamo makes what follows a graph break a function of its own, with the line in its name.
-    """
-    resumed = re.fullmatch(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_(\d+))+", code.co_name)
-    name, line = resumed.groups() if resumed else (code.co_name, code.co_firstlineno)
-    return name, source_line(code.co_filename, line)
 
 
 def _innermost(stack: frames.Stack) -> traceback.FrameSummary | None:

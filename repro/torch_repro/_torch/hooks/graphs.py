@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,22 +13,25 @@ from torch_repro._capture import events
 from torch_repro._capture.events import CallId
 from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer
+from torch_repro._case.inputs import Constant, Input
 from torch_repro._logs import log
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature
 from torch_repro._torch.case.object_names import ObjectNames
-from torch_repro._torch.case.recording import Recording
+from torch_repro._torch.case.recording import Recording, StateBefore
 from torch_repro._torch.case.save import save_values
 from torch_repro._torch.case.user_code import UnsavableError
 from torch_repro._torch.compat import groups, process, settings, tensors
 from torch_repro._torch.errors.machine import machine_fault
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.hooks.connection import Connection
+from torch_repro._torch.hooks.schedule import Schedule
 
 # The attribute of an exception that holds the ATen graph it passed through, with that graph's arguments.
 FALLBACK = "_torch_repro_fallback"
 _REPORTED = "_torch_repro_reported"
 _SAVED_LATE = "The inputs were saved after the error, so they include any in-place changes made before it."
+_MADE_UP = "The backward graph had freed its inputs by the time of the error, so their values are made up."
 
 
 def cannot_be_saved(what: str, function: str, error: Exception) -> str:
@@ -48,53 +51,59 @@ class Graph:
         self.calls = 0
         self.compiled_with: tuple[Call, list[tuple[int, int]]] | None = None
         self.failures: set[Signature] = set()
-        self._shapes: set[tuple[int, ...]] = set()
-        self._shapes_left = connection.options.shapes
+        self.schedule = Schedule(recording, connection.options, self.note)
+        # For a backward graph, whose arguments are gone by the time that it raises: fake tensors to save instead.
+        self.fake_arguments: Sequence[Any] = ()
 
-    def should_check(self, call: int, arguments: Sequence[Any]) -> bool:
-        """Whether to save this call's inputs before it runs, and check it afterwards."""
-        if self._shapes_left >= 0 and (shape := self.recording.shape_key(arguments)) not in self._shapes:
-            self._shapes.add(shape)
-            self._shapes_left -= 1
-            if self._shapes_left >= 0:
-                return True
-            reason = f"from call {call} on, new input shapes were not checked; raise --shapes to check more"
-            self.connection.send(events.Skipped(self.number, reason, unchecked=False))
-        return call in self.connection.options.calls or call in self.connection.options.failed_before
+    def note(self, reason: str) -> None:
+        """Tells the user of a limit on what is checked, which does not keep the capture from passing."""
+        self.connection.send(events.Skipped(self.number, reason, unchecked=False))
 
 
 class Call:
-    __slots__ = ("arguments", "graph", "id", "saved")
+    """One call of a graph. While it is saved and not yet finished, `case` is the case that it was saved as."""
+
+    __slots__ = ("arguments", "case", "graph", "id")
 
     def __init__(self, graph: Graph, number: int, arguments: Sequence[Any]) -> None:
         self.graph, self.arguments = graph, arguments
         self.id = CallId(graph.number, number)
-        self.saved = False
+        self.case: Case | None = None
 
     @property
-    def _directory(self) -> Path:
-        return self.graph.connection.spool / f"{os.getpid()}-{self.id.graph}-{self.id.call}"
+    def saved(self) -> bool:
+        return self.case is not None
 
-    def save(self, *notes: str) -> None:
+    @property
+    def blobs(self) -> Blobs:
+        spool = self.graph.connection.spool
+        return Blobs((spool / f"{os.getpid()}-{self.id.graph}-{self.id.call}",), spool / events.SHARED_BLOBS)
+
+    def save(self, before: StateBefore | None = None) -> None:
         with self._saving():
-            self._send(self.graph.recording, self.arguments, notes, replacing=True)
-            self.saved = True
+            self.case = self._send(self.graph.recording, self.arguments, (), replacing=True, before=before)
 
     def save_fallback(self, recording: Recording, arguments: Sequence[Any]) -> None:
         with contextlib.suppress(Exception):
             self._send(recording, arguments, (), replacing=False)
 
     def save_outputs(self, outputs: Any) -> None:
-        declared = None
-        with contextlib.suppress(Exception):
-            values = {"outputs": tensors.flatten(outputs)}
-            declared = save_values(values, Blobs((self._directory,)), Namer(values), ObjectNames())
+        """Reports that the call has returned. Its outputs are checked too, unless they are given as None."""
+        declared = None if outputs is None else self.save_list("outputs", tensors.flatten(outputs))
         self.graph.connection.send(events.Returned(self.id, declared))
+
+    def save_list(self, name: str, values: list[Any]) -> dict[str, Input] | None:
+        """Saves more values beside the inputs, and returns the declarations of a list of them, or None if it cannot."""
+        with contextlib.suppress(Exception), tensors.unobserved():
+            assert self.case
+            namer = Namer.beside(self.case.with_inputs({name: Constant(None)}))
+            return save_values({name: values}, self.blobs, namer, ObjectNames())
+        return None
 
     def finish(self) -> None:
         self.arguments = ()
         if self.saved:
-            self.saved = False
+            self.case = None
             self.graph.connection.send(events.Finished(self.id), wait=True)
 
     def fail(self, error: Exception, phase: str, *, after_saving: Callable[[], None] = lambda: None) -> None:
@@ -109,11 +118,14 @@ class Call:
                 self.graph.connection.send(events.Skipped(self.id.graph, reason.rstrip(".")))
                 return
             if not self.saved:
-                self._send(self.graph.recording, self.arguments, (_SAVED_LATE,), replacing=True)
+                note = _SAVED_LATE if self.arguments or not self.graph.fake_arguments else _MADE_UP
+                self._send(
+                    self.graph.recording, self.arguments or self.graph.fake_arguments, (note,), replacing=True
+                )
                 after_saving()
             if fallback := _find_attribute(error, FALLBACK):
                 self.save_fallback(*fallback)
-            self.saved = False
+            self.case = None
             self.graph.connection.send(events.Failed(self.id, failure))
 
     @contextlib.contextmanager
@@ -125,25 +137,38 @@ class Call:
             self.graph.connection.send(events.Skipped(self.id.graph, reason))
 
     def _send(
-        self, recording: Recording, arguments: Sequence[Any], notes: tuple[str, ...], replacing: bool
-    ) -> None:
+        self,
+        recording: Recording,
+        arguments: Sequence[Any],
+        notes: tuple[str, ...],
+        replacing: bool,
+        before: StateBefore | None = None,
+    ) -> Case:
         process.synchronize()
         with tensors.unobserved():
-            case = recording.case(arguments, Blobs((self._directory,)))
+            case = recording.case(arguments, self.blobs, before)
         snapshot = snapshot_of(case, recording.references, notes)
-        self.graph.connection.send(events.Saved(self.id, snapshot, self._directory, replacing))
+        self.graph.connection.send(events.Saved(self.id, snapshot, self.blobs.directories[0], replacing))
+        return case
 
 
 def snapshot_of(case: Case, references: ObjectNames, notes: tuple[str, ...]) -> events.Snapshot:
     return events.Snapshot(
         case,
         references.code.user_modules,
-        (*references.notes, *notes),
+        (*references.notes, *notes, *_running_test()),
         settings.simple_settings(),
         _toolchain(torch.cuda.is_initialized()),
         process.hardware(case.device),
         groups.rank(),
+        groups.world_size(),
     )
+
+
+def _running_test() -> list[str]:
+    # A program that a test starts inherits the variable.
+    test = os.environ.get("PYTEST_CURRENT_TEST", "") if "pytest" in sys.modules else ""
+    return [f"The call was made by the test {test.rpartition(' ')[0]}."] if test else []
 
 
 def identities(arguments: Sequence[Any]) -> list[tuple[int, int]]:

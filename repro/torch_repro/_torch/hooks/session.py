@@ -6,22 +6,29 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from torch_repro._capture import events
+from torch_repro._capture.summary import Uncompiled
 from torch_repro._failures.phases import COMPILE, LOAD, RUN
-from torch_repro._torch.case.from_fx import compiled_function_of
+from torch_repro._replay.tasks import NonFiniteKind
+from torch_repro._torch.case.from_fx import compiled_function_of, origin_of
 from torch_repro._torch.case.recording import Recording
-from torch_repro._torch.compat import errors, hooks, process, tensors
+from torch_repro._torch.compat import errors, groups, hooks, process, symbols, tensors, traced_functions
 from torch_repro._torch.compat.backends import Backend, Compiled
 from torch_repro._torch.hooks.backward import BackwardWatch
+from torch_repro._torch.hooks.collectives import CollectiveRecorder
 from torch_repro._torch.hooks.connection import Connection
+from torch_repro._torch.hooks.function_names import name_of, watching_uncompiled
 from torch_repro._torch.hooks.graphs import FALLBACK, Call, Graph, cannot_be_saved, identities, was_reported
+from torch_repro._torch.hooks.nan_watch import NanWatch
 from torch_repro._torch.hooks.tracing_errors import tracing_failure
 
 _never_closed = contextlib.ExitStack()
+_sessions: list["Session"] = []
 
 
 def activate() -> None:
@@ -33,8 +40,17 @@ def activate() -> None:
 def watching(address: str) -> Iterator[None]:
     session = Session(address)
     os.register_at_fork(after_in_child=session.reset)
-    with hooks.watching(session), contextlib.closing(session):
-        yield
+    _sessions.append(session)
+    try:
+        with hooks.watching(session), watching_uncompiled(session.ran_in_eager), contextlib.closing(session):
+            yield
+    finally:
+        _sessions.remove(session)
+
+
+def settle() -> list[Path]:
+    """Waits for the checks of this process's calls so far, and returns the repros of those since the last time."""
+    return [path for session in _sessions for path in session.settle()]
 
 
 class _ThreadState(threading.local):
@@ -51,6 +67,9 @@ class Session:
         self._connection: Connection | None = None
         self._numbers = itertools.count(1)
         self._watched_as_aten: set[object] = set()
+        self._names: dict[object, tuple[str, str]] = {}
+        self._nan_watches: dict[int, NanWatch] = {}
+        self._reported_kinds: set[NonFiniteKind] = set()
         self._thread, self._lock, self._backward = _ThreadState(), threading.Lock(), BackwardWatch()
 
     def reset(self) -> None:
@@ -72,6 +91,28 @@ class Session:
                     self._address = None
         return self._connection
 
+    def settle(self) -> list[Path]:
+        if not self._connection:
+            return []
+        self._backward.finish_all()
+        return self._connection.send(events.Settle(), wait=True) or []
+
+    def ran_in_eager(self, what: Uncompiled) -> None:
+        if not self._thread.compiling and (connection := self._connected()):
+            connection.send(events.RanInEager(what))
+
+    def _announce(self, connection: Connection, module: Any, *, is_backward: bool = False) -> int:
+        """Tells the collector of a new graph, and returns its number."""
+        # A backward graph is compiled later than its forward graph, and has the same id.
+        if not is_backward and (function := traced_functions.being_traced()):
+            self._names[hooks.compilation_id()] = name_of(function)
+        if not (known := self._names.get(hooks.compilation_id())):
+            origins = (origin_of(node) for node in module.graph.nodes)
+            known = next(((name, source) for source, _, name in origins if source), ("a graph", ""))
+        name = f"the backward pass of {known[0]}" if is_backward else known[0]
+        connection.send(events.Compiling(number := next(self._numbers), name, known[1], groups.rank()))
+        return number
+
     def dynamo_graph(
         self,
         module: Any,
@@ -90,24 +131,27 @@ class Session:
             return compile()
         stage, recording = connection.options.stage, None
         reason = "--stage aot needs an ATen graph, and none reached Inductor"
-        if stage != "aot" and not (stage == "auto" and hooks.in_compiled_autograd()):
+        if any(groups.is_dtensor(symbols.example_of(node)) for node in module.graph.nodes):
+            # AOTAutograd turns DTensors into local tensors and collectives, which one process can replay.
+            reason = "a graph with DTensors is checked as its ATen graphs, and none reached Inductor"
+        elif stage != "aot" and not (stage == "auto" and hooks.in_compiled_autograd()):
             try:
                 recording = Recording(module, examples, "dynamo", backend, fullgraph=fullgraph)
             except Exception as error:
                 reason = cannot_be_saved("the graph", compiled_function_of(module), error)
         if not recording:
-            return self._compile_watching_aten(connection, compile, reason)
-        compiled, graph = self._compile(connection, recording, examples, compile)
+            return self._compile_watching_aten(connection, module, compile, reason)
+        compiled, graph = self._compile(connection, module, recording, examples, compile)
 
         def watched(*arguments: Any) -> Any:
-            return self._call(graph, compiled, arguments)
+            return self._call(graph, lambda: compiled(*arguments), arguments)
 
         if not isinstance(compiled, torch.nn.Module):
             vars(watched).update(getattr(compiled, "__dict__", {}))
         return watched if callable(compiled) else compiled
 
     def _compile_watching_aten(
-        self, connection: Connection, compile: Callable[[], Compiled], reason: str
+        self, connection: Connection, module: Any, compile: Callable[[], Compiled], reason: str
     ) -> Compiled:
         """Compiles a Dynamo graph that is not recorded, and watches its ATen graphs in its place.
 
@@ -125,8 +169,7 @@ class Session:
             raise
         finally:
             if not covered:
-                connection.send(events.Compiling(number := next(self._numbers)))
-                connection.send(events.Skipped(number, reason))
+                connection.send(events.Skipped(self._announce(connection, module), reason))
 
     def aten_graph(
         self, module: Any, examples: Sequence[Any], keywords: dict[str, Any], compile: Callable[[], Any]
@@ -145,12 +188,17 @@ class Session:
                 reason = cannot_be_saved("an ATen graph", compiled_function_of(module), error)
                 connection.send(events.Skipped(None, reason))
             return compile(), None
+        fakes = (
+            list(map(symbols.example_of, module.graph.find_nodes(op="placeholder")))
+            if keywords.get("is_backward")
+            else []
+        )
         if replaces_dynamo_graph:
             self._thread.aten_graphs += 1
-            compiled, graph = self._compile(connection, recording, examples, compile)
+            compiled, graph = self._compile(connection, module, recording, examples, compile, fakes)
             return compiled, functools.partial(self._call, graph)
         with _falling_back_on(recording, examples):
-            return compile(), functools.partial(self._call_as_fallback, recording)
+            return compile(), functools.partial(self._call_as_fallback, recording, fakes)
 
     def exported_graph(
         self, module: Any, examples: Sequence[Any], options: dict[str, Any], compile: Callable[[], Any]
@@ -167,7 +215,7 @@ class Session:
             reason = cannot_be_saved("the exported graph", compiled_function_of(exported), error)
             connection.send(events.Skipped(None, reason))
             return compile(), None
-        package, graph = self._compile(connection, recording, examples, compile)
+        package, graph = self._compile(connection, exported, recording, examples, compile)
         return package, hooks.Exported(
             functools.partial(self._load, graph), functools.partial(self._call, graph)
         )
@@ -186,12 +234,18 @@ class Session:
     def _compile(
         self,
         connection: Connection,
+        module: Any,
         recording: Recording,
         examples: Sequence[Any],
         compile: Callable[[], Any],
+        backward_fakes: Sequence[Any] = (),
     ) -> tuple[Any, Graph]:
-        graph = Graph(next(self._numbers), recording, connection)
-        connection.send(events.Compiling(graph.number))
+        graph = Graph(
+            self._announce(connection, module, is_backward=bool(backward_fakes)), recording, connection
+        )
+        graph.fake_arguments = backward_fakes
+        if connection.options.watch_nan:
+            self._nan_watches[graph.number] = NanWatch(graph, self._reported_kinds)
         call = Call(graph, 1, examples)
         call.save()
         graph.compiled_with = (call, identities(examples))
@@ -208,24 +262,28 @@ class Session:
             else load()
         )
 
-    def _call(self, graph: Graph, compiled: Compiled, arguments: Sequence[Any]) -> Any:
+    def _call(self, graph: Graph, run: Callable[[], Any], arguments: Sequence[Any]) -> Any:
         connection = self._connected()
         if not connection or (not graph.calls and any(map(tensors.is_fake, arguments))):
-            return compiled(*arguments)
+            return run()
         if graph.connection is not connection:
             graph.connection, graph.compiled_with = connection, None
         self._backward.finish_abandoned()
         graph.calls += 1
+        connection.count_call(graph.number)
         call = Call(graph, graph.calls, arguments)
-        if not graph.should_check(call.id.call, arguments):
-            outputs = self._run_watched(call, events.RUNNING, RUN, compiled, *arguments)
+        watched = watch.before(call) if (watch := self._nan_watches.get(graph.number)) else None
+        if graph.schedule.includes(call.id.call, arguments):
+            outputs = self._save_and_call(call, run)
         else:
-            outputs = self._save_and_call(call, compiled)
+            outputs = self._run_watched(call, events.RUNNING, RUN, run)
+        if watched:
+            watched.after(outputs)
         if not self._backward.follow(call, outputs):
             call.finish()
         return outputs
 
-    def _save_and_call(self, call: Call, compiled: Compiled) -> Any:
+    def _save_and_call(self, call: Call, run: Callable[[], Any]) -> Any:
         graph = call.graph
         earlier, graph.compiled_with = graph.compiled_with, None
         if (
@@ -235,33 +293,45 @@ class Session:
             and graph.recording.stage == "dynamo"
             and not torch.is_inference_mode_enabled()
         ):
-            call.saved = True
+            call.case = earlier[0].case
         else:
             call.save()
+        compares = call.case if graph.connection.options.accuracy else None
+        collectives = None
+        if compares and graph.recording.collective_results:
+            collectives = CollectiveRecorder(graph.recording, compares, call.blobs)
         outer, self._thread.running = self._thread.running, call
         try:
-            outputs = self._run_watched(call, events.RUNNING, RUN, compiled, *call.arguments)
+            with collectives.recording() if collectives else contextlib.nullcontext():
+                outputs = self._run_watched(call, events.RUNNING, RUN, run)
         finally:
             self._thread.running = outer
-        if call.saved and graph.connection.options.accuracy:
+        if collectives and (case := collectives.case()):
+            call.case = case
+            graph.connection.send(events.Received(call.id, case))
+        if compares:
             call.save_outputs(outputs)
         return outputs
 
-    def _call_as_fallback(self, recording: Recording, compiled: Compiled, arguments: Sequence[Any]) -> Any:
+    def _call_as_fallback(
+        self,
+        recording: Recording,
+        backward_fakes: Sequence[Any],
+        run: Callable[[], Any],
+        arguments: Sequence[Any],
+    ) -> Any:
         call = self._thread.running
         if call and call.saved and call.graph.connection.options.accuracy:
             call.save_fallback(recording, arguments)
-        with _falling_back_on(recording, arguments):
-            return compiled()
+        with _falling_back_on(recording, backward_fakes or arguments):
+            return run()
 
-    def _run_watched(
-        self, call: Call, activity: int, phase: str, function: Callable[..., Any], *arguments: Any
-    ) -> Any:
+    def _run_watched(self, call: Call, activity: int, phase: str, function: Callable[[], Any]) -> Any:
         slot = call.graph.connection.slot()
         outer = events.SLOT.unpack(slot)
         events.SLOT.pack_into(slot, 0, *call.id, activity)
         try:
-            result = function(*arguments)
+            result = function()
             process.synchronize()
             return result
         except Exception as error:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -26,12 +26,12 @@ _CHUNK = 1 << 20
 
 
 class ReferenceResults(Protocol):
-    eager: Effects
-
+    @property
+    def eager(self) -> Effects: ...
     @property
     def exact(self) -> Effects: ...
     @property
-    def perturbed_runs(self) -> Sequence[Mapping[Effect, Any]]: ...
+    def perturbed_runs(self) -> Sequence[Effects]: ...
     @property
     def undefined_value_runs(self) -> list[Effects]: ...
 
@@ -77,11 +77,8 @@ def _judge(key: Effect, value: Any, references: ReferenceResults, strict: bool) 
         return (run[key] for run in references.perturbed_runs if key in run)
 
     def scale() -> float:
-        others = (_plain(item) for item in tensors.tensors_in(list(references.eager.values())))
-        return max(
-            (_rms(item.double().nan_to_num(0, 0, 0)) for item in others if item.is_floating_point()),
-            default=0.0,
-        )
+        others = (_plain(item) for item in references.eager.values() if isinstance(item, torch.Tensor))
+        return max((_magnitude(item) for item in others if item.is_floating_point()), default=0.0)
 
     return compare(value, eager, lambda: references.exact.get(key), perturbed_runs, scale, strict=strict)
 
@@ -89,10 +86,14 @@ def _judge(key: Effect, value: Any, references: ReferenceResults, strict: bool) 
 def identical(one: Any, other: Any) -> bool:
     if not (isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor)):
         return type(one) is type(other) and (one == other or (one != one and other != other))
+    if one is other:
+        return True
     if (one.shape, one.dtype, one.device) != (other.shape, other.dtype, other.device):
         return False
     one, other = _plain(one), _plain(other)
-    return one.shape == other.shape and (torch.equal(one, other) or bool(_equal(one, other).all()))
+    if one.shape != other.shape:
+        return False
+    return torch.equal(one, other) or all(_equal(*pair).all() for pair in _chunks(one, other))
 
 
 def compare(
@@ -136,6 +137,9 @@ def compare(
         return _compare_integers(
             got, want, lambda: () if strict else alike(itertools.chain([exact()], perturbed_runs()))
         )
+    # What is this close to eager is within the same slack of float64, so that run is not needed.
+    if _is_close(got, want, eps):
+        return None
     return _compare_floats(
         got, want, next(iter(alike([exact()])), want), eps, lambda: alike(perturbed_runs()), scale
     )
@@ -156,6 +160,19 @@ def _compare_integers(
     return Difference(text, float(gap.max()), _rms(gap) / (_rms(want.double()) or 1))
 
 
+def _slack(eps: float) -> float:
+    return eps * (_NARROW_SLACK_ULPS if eps > 1e-4 else _SLACK_ULPS)
+
+
+def _is_close(got: torch.Tensor, want: torch.Tensor, eps: float) -> bool:
+    if not all(torch.equal(_category(one), _category(other)) for one, other in _chunks(got, want)):
+        return False
+    slack = _slack(eps)
+    error = _Error.of(want, _by_chunks(torch.isfinite, want), _PEAK_FACTOR * slack, got)
+    allowed = slack * _magnitude(want)
+    return error.rms <= allowed and error.excess <= _PEAK_FACTOR * allowed
+
+
 def _compare_floats(
     got: torch.Tensor,
     want: torch.Tensor,
@@ -165,18 +182,27 @@ def _compare_floats(
     scale: Callable[[], float],
 ) -> Difference | None:
     # The categories are finite, NaN, +inf and -inf.
-    unusual = (_category(got) != _category(want)) & (_category(got) != _category(exact.to(got.dtype)))
+    unusual = _by_chunks(
+        lambda got, want, exact: (
+            (_category(got) != _category(want)) & (_category(got) != _category(exact.to(got.dtype)))
+        ),
+        got,
+        want,
+        exact,
+    )
     if unusual.any():
         for perturbed in perturbed_runs():
-            unusual &= _category(perturbed) == _category(want)
+            unusual &= _by_chunks(lambda one, other: _category(one) == _category(other), perturbed, want)
     if unusual.any():
         count = f"{int(unusual.sum()):,} of {unusual.numel():,}"
         example = _example(got, want, unusual.byte().argmax())
         return Difference(
             f"has a NaN or an infinity that eager lacks, or the reverse, in {count} elements{example}"
         )
-    finite = got.isfinite() & want.isfinite() & exact.isfinite()
-    slack = eps * (_NARROW_SLACK_ULPS if eps > 1e-4 else _SLACK_ULPS)
+    finite = _by_chunks(
+        lambda got, want, exact: got.isfinite() & want.isfinite() & exact.isfinite(), got, want, exact
+    )
+    slack = _slack(eps)
     error_of = functools.partial(_Error.of, exact, finite, _PEAK_FACTOR * slack)
     error, size = error_of(got), error_of(exact.new_zeros(()).expand_as(exact)).rms
     # Below the smallest normal number, a type has no relative precision.
@@ -216,14 +242,28 @@ class _Error:
     def of(cls, exact: torch.Tensor, counted: torch.Tensor, share: float, values: torch.Tensor) -> "_Error":
         """Measures the error in chunks, since each float64 temporary of a whole result would be twice its size."""
         norms, peaks, excess = [], [], 0.0
-        chunks = zip(*(whole.reshape(-1).split(_CHUNK) for whole in (exact, counted, values)), strict=True)
-        for number, (truth, mask, chunk) in enumerate(chunks):
+        for number, (truth, mask, chunk) in enumerate(_chunks(exact, counted, values)):
             truth = truth.double().where(mask, 0)
             error = (chunk.double() - truth).where(mask, 0).nan_to_num(0, 0, 0).abs()
             norms.append(_rms(error) * math.sqrt(len(error) / values.numel()))
             peaks.append((float(error.max()), number * _CHUNK + int(error.argmax())))
             excess = max(excess, float((error - share * truth.abs()).max()))
         return cls(math.hypot(*norms), *max(peaks), excess)
+
+
+def _chunks(*wholes: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    return zip(*(whole.reshape(-1).split(_CHUNK) for whole in wholes), strict=True)
+
+
+def _by_chunks(test: Callable[..., torch.Tensor], *wholes: torch.Tensor) -> torch.Tensor:
+    """Applies an elementwise test to tensors of one shape, with temporaries of only a chunk's size."""
+    return torch.cat([test(*chunks) for chunks in _chunks(*wholes)]).view(wholes[0].shape)
+
+
+def _magnitude(values: torch.Tensor) -> float:
+    """Returns the RMS, with what is not finite counted as zero."""
+    parts = (_rms(part.double().nan_to_num(0, 0, 0)) * math.sqrt(len(part)) for (part,) in _chunks(values))
+    return math.hypot(*parts) / math.sqrt(values.numel() or 1)
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:

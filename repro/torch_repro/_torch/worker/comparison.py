@@ -13,6 +13,7 @@ from torch_repro._torch.worker import accuracy
 from torch_repro._torch.worker.accuracy import Difference
 from torch_repro._torch.worker.effects import Effect, Effects
 from torch_repro._torch.worker.reference_runs import ReferenceRuns, with_real_checkpoints
+from torch_repro._torch.worker.spilled import Spilled
 from torch_repro._torch.worker.stages import Compilation
 from torch_repro._torch.worker.tracker import tracker
 
@@ -39,8 +40,8 @@ def compare(
     """Compiles and runs the case. Returns the failure's kind and each wrong effect, or None if all are right."""
     with settings.settings(settings.EAGER_RANDOM if references.is_random else {}), compiler_at_work():
         compilation = Compilation(loaded)
-        first = compilation.run()
-        second = compilation.run()
+        first = Spilled(compilation.run(), references.eager)
+        second = Spilled(compilation.run(), first)
     if differing := _nondeterministic(first, second, references):
         return "nondeterminism", differing
     del second
@@ -84,5 +85,6 @@ def _nondeterministic(first: Effects, second: Effects, references: ReferenceRuns
     differing = {key: difference for key, difference in gaps.items() if difference}
     found = {key: item for key, item in differing.items() if references.is_flaky(key, item.gap)}
     for run in (first, second):
-        found |= accuracy.wrong_effects({key: run[key] for key in differing}, references, whole=False)
+        for key in differing:
+            found |= accuracy.wrong_effects({key: run[key]}, references, whole=False)
     return {key: replace(item, text="differs between two compiled runs") for key, item in found.items()}

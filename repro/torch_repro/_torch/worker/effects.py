@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from torch_repro._case.graph import Var
 from torch_repro._torch.case.load import NODE_NAME, Loaded, Transform
 from torch_repro._torch.compat import backends, process, tensors
-from torch_repro._torch.worker import state
+from torch_repro._torch.worker import paging, state
 
 
 class Effect(NamedTuple):
@@ -23,7 +23,7 @@ class Effect(NamedTuple):
         return f"{noun[self.what]} `{self.name}`" if self.name else noun[self.what]
 
 
-Effects = dict[Effect, Any]
+Effects = Mapping[Effect, Any]
 
 
 class EagerError(Exception):
@@ -42,6 +42,7 @@ class Eager(torch.fx.Interpreter):
         self.extra_traceback = False
 
     def run_node(self, n: torch.fx.Node) -> Any:
+        paging.release()
         try:
             return super().run_node(n)
         except Exception as error:
@@ -49,8 +50,12 @@ class Eager(torch.fx.Interpreter):
 
 
 def run_eager(loaded: Loaded, transform: Transform | None = None) -> Effects:
-    values = loaded.inputs(transform=transform)
-    return run(loaded, Eager(loaded.module(values, eager=True)).run, values)
+    is_large = loaded.case.tensor_bytes >= paging.LARGE_CASE_BYTES and not loaded.resizes
+    values = loaded.inputs(
+        transform=paging.Pager().transforming(transform) if transform and is_large else transform
+    )
+    with paging.paging_autograd(loaded.case, values) if is_large else contextlib.nullcontext():
+        return run(loaded, Eager(loaded.module(values, eager=True)).run, values)
 
 
 def run(
@@ -85,7 +90,7 @@ def run(
     return {key: item.detach() if isinstance(item, torch.Tensor) else item for key, item in effects.items()}
 
 
-def name_outputs(result: tuple[Any, ...], outputs: Any) -> Effects:
+def name_outputs(result: tuple[Any, ...], outputs: Any) -> dict[Effect, Any]:
     flat = tensors.flatten(outputs)
     names = [item.name if isinstance(item, Var) else "" for item in result]
     names = names if len(names) == len(flat) else [""] * len(flat)

@@ -11,9 +11,11 @@ from torch_repro._importing.tasks import ImportedCase, ReadScript
 from torch_repro._replay.tasks import (
     CheckOperators,
     FindIndexValues,
+    FindNonFinite,
     IndexValues,
     LowerToAten,
     MisdeclaredOperator,
+    NonFiniteOrigin,
     ReadDefaultSettings,
     ReadHardware,
     ReadToolchain,
@@ -23,7 +25,15 @@ from torch_repro._replay.tasks import (
 from torch_repro._report.tasks import RunScript
 from torch_repro._store.manifest import Hardware, Toolchain
 from torch_repro._torch.compat import process, settings
-from torch_repro._torch.worker import index_search, lowering, observe, operator_calls, scripts, tracer
+from torch_repro._torch.worker import (
+    index_search,
+    lowering,
+    non_finite,
+    observe,
+    operator_calls,
+    scripts,
+    tracer,
+)
 from torch_repro._torch.worker.analysis import probe, value_comparison
 
 
@@ -50,6 +60,11 @@ def find_index_values(task: FindIndexValues) -> IndexValues:
 @CheckOperators.handler
 def check_operators(task: CheckOperators) -> list[MisdeclaredOperator]:
     return operator_calls.check_operators(task.case)
+
+
+@FindNonFinite.handler
+def find_non_finite(task: FindNonFinite) -> NonFiniteOrigin | None:
+    return non_finite.find_origin(task.case, task.value)
 
 
 @ReadToolchain.handler

@@ -36,7 +36,7 @@ class ReferenceRuns:
         self._loaded = loaded
         state.seed(loaded)
         before = state.generator_states()
-        self.eager = run_eager(loaded)
+        self.eager = Spilled(run_eager(loaded))
         self._generators = state.generator_states()
         self.is_random = any(one != other for one, other in zip(before, self._generators, strict=False))
 
@@ -47,11 +47,9 @@ class ReferenceRuns:
         return found if state.generator_states() == self._generators else {}
 
     @functools.cached_property
-    def perturbed_runs(self) -> list[Spilled]:
+    def perturbed_runs(self) -> list[Effects]:
         """Runs whose inputs are moved by a rounding error, each way. They show how far rounding moves a result."""
-        return [
-            Spilled(self._run(self._with_filling(0), perturb)) for perturb in perturbations(self._loaded.case)
-        ]
+        return [self._run(self._with_filling(0), perturb) for perturb in perturbations(self._loaded.case)]
 
     @functools.cached_property
     def undefined_value_runs(self) -> list[Effects]:
@@ -94,7 +92,7 @@ class ReferenceRuns:
         with tracker.during(EAGER), machine.tolerating_errors():
             untouched = self._untouched
             effects = run_eager(Loaded(case, self._loaded.blobs), transform)
-            return {key: value for key, value in effects.items() if key not in untouched}
+            return Spilled({key: value for key, value in effects.items() if key not in untouched})
         return {}
 
     @functools.cached_property

@@ -1,44 +1,40 @@
-"""Holds a run's effects with the large tensors in a temporary file, to be read back one at a time."""
+"""Holds a finished run's effects in temporary files, so that only one run is in memory at a time."""
 
-import functools
-import os
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from torch_repro._torch.compat import tensors
+from torch_repro._torch.worker import paging
+from torch_repro._torch.worker.accuracy import identical
 from torch_repro._torch.worker.effects import Effect, Effects
-
-_SPILLED_BYTES = 4 << 20
 
 
 class Spilled(Mapping[Effect, Any]):
-    def __init__(self, effects: Effects) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._effects = {key: self._spilled(value) for key, value in effects.items()}
+    """A run's effects, which are read back one at a time. A small run is kept as it is.
 
-    def _spilled(self, value: Any) -> Callable[[], Any]:
-        if not (
-            isinstance(value, torch.Tensor) and tensors.has_memory(value) and value.nbytes > _SPILLED_BYTES
+    An effect that is identical in `earlier`, as a weight that is only read is, is not written again.
+    """
+
+    def __init__(self, effects: Effects, earlier: "Spilled | None" = None) -> None:
+        self._effects = dict(effects)
+        self._devices = {key: item.device for key, item in effects.items() if isinstance(item, torch.Tensor)}
+        if (
+            sum(item.numel() * item.itemsize for item in tensors.tensors_in(list(effects.values())))
+            < paging.LARGE_CASE_BYTES
         ):
-            return lambda: value
-        host = torch.empty(value.shape, dtype=value.dtype, device="cpu").copy_(value)
-        start = self._file.seek(0, os.SEEK_END)
-        self._file.write(tensors.memory(host.untyped_storage(), 0, host.nbytes))
-        return functools.partial(self._read, start, host.shape, host.dtype, value.device)
-
-    def _read(self, start: int, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-        host = torch.empty(shape, dtype=dtype, device="cpu")
-        self._file.seek(start)
-        self._file.readinto(tensors.memory(host.untyped_storage(), 0, host.nbytes))
-        return host.to(device)
+            return
+        pager = paging.Pager()
+        for key, value in effects.items():
+            if paging.is_worth_paging(value):
+                is_known = earlier is not None and key in earlier and identical(value, earlier[key])
+                self._effects[key] = earlier._effects[key] if earlier and is_known else pager.copy(value)
+        paging.release()
 
     def __getitem__(self, key: Effect) -> Any:
-        return self._effects[key]()
+        paging.release()
+        return self._effects[key].to(self._devices[key]) if key in self._devices else self._effects[key]
 
     def __contains__(self, key: object) -> bool:
         return key in self._effects

@@ -37,7 +37,10 @@ class Compilation:
         tracker.enter(RUN)
         with _patterned_memory():
             found = effects.run(self._loaded, self._function, values, compiled=True)
-        return found | {Effect("input", name): tensor.detach().clone() for name, tensor in self._held.items()}
+        return {
+            **found,
+            **{Effect("input", name): tensor.detach().clone() for name, tensor in self._held.items()},
+        }
 
     def _fresh(self) -> dict[str, Any]:
         values = self._loaded.inputs()

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from torch_repro._analyze.findings import Divergence, NondeterministicOp, Place, Sample, ValueComparison
-from torch_repro._analyze.points import Point, points_of, producer_of, unobserved, windows, with_extra_outputs
+from torch_repro._analyze.points import Point, points_of, producer_of, unobserved
 from torch_repro._analyze.tasks import WrongEffect
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
@@ -22,9 +22,10 @@ from torch_repro._torch.compat import process, settings, tensors
 from torch_repro._torch.errors import machine
 from torch_repro._torch.worker import accuracy, reference_runs, state
 from torch_repro._torch.worker.accuracy import Difference
+from torch_repro._torch.worker.analysis.compiled_values import CompiledValues
 from torch_repro._torch.worker.analysis.eager_values import ValueStore, Visit, watch
 from torch_repro._torch.worker.comparison import CompiledCodeRaised, compiler_at_work
-from torch_repro._torch.worker.effects import EagerError, Effect
+from torch_repro._torch.worker.effects import EagerError
 from torch_repro._torch.worker.stages import Compilation
 from torch_repro._torch.worker.tracer import trace
 from torch_repro._words import percentage
@@ -91,19 +92,16 @@ class _Comparison:
 
     def _run_compiled(self) -> None:
         changes = {}
-        for window in windows(self._points):
-            observed, names = with_extra_outputs(self._case, window)
-            with (
-                settings.settings(settings.EAGER_RANDOM if self._trace.is_random else {}),
-                compiler_at_work(),
-            ):
-                compilation = Compilation(Loaded(observed, self._blobs))
-                for point, value in _picked(compilation.run(), names).items():
-                    self._values["compiled", point] = value
-                for point, value in _picked(compilation.run(), names).items():
-                    if change := self._change(point, value, self._values["compiled", point]):
-                        changes[point] = change
-            process.reset_compiler()
+
+        def again(point: Point, value: torch.Tensor) -> None:
+            if change := self._change(point, value, self._values["compiled", point]):
+                changes[point] = change
+
+        with settings.settings(settings.EAGER_RANDOM if self._trace.is_random else {}), compiler_at_work():
+            compiled = CompiledValues(self._case, self._blobs, self._points)
+            compiled.run(functools.partial(self._keep, "compiled"))
+            compiled.run(again)
+        process.reset_compiler()
         # A node that only reads a nondeterministic value differs too, and is not to blame.
         tainted = {point.node for point in changes}
         written: set[int] = set()
@@ -258,11 +256,6 @@ class _Comparison:
             difference.relative if math.isfinite(difference.relative) else None,
             observed=True,
         )
-
-
-def _picked(effects: dict[Effect, torch.Tensor], names: dict[Point, str]) -> dict[Point, torch.Tensor]:
-    values = {effect.name: value for effect, value in effects.items()}
-    return {point: values[name] for point, name in names.items()}
 
 
 def _checksum(value: torch.Tensor) -> int:
