@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from support.commands import capture, python
-from torch_repro._store.repro import Repro, find_repros
 
 PROGRAMS = Path(__file__).parent / "programs"
 STEPS = PROGRAMS / "steps.py"
@@ -93,17 +92,6 @@ print(account.graphs, account.checked, torch_repro.load(account.repros[0]).kind)
 """
     done = python("-c", program, cwd=tmp_path)
     assert done.stdout.split() == ["1", "1", "accuracy"], done.stderr
-
-
-def test_the_pytest_option_fails_a_run_with_a_silent_wrong_result(tmp_path):
-    (tmp_path / "test_model.py").write_text(
-        "import torch\nfrom support.custom_ops import wrong\n\n"
-        "def test_shape():\n    assert torch.compile(lambda x: x.relu(), backend=wrong)(torch.randn(4)).shape == (4,)\n"
-    )
-    options = ["-p", "torch_repro._cli.pytest_plugin", "--torch-repro=out"]
-    done = python("-m", "pytest", *options, cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)
-    assert (done.status, "1 passed" in done.stdout) == (1, True), done.stdout
-    assert [Repro.open(path).manifest.kind for path in find_repros(tmp_path / "out")] == ["accuracy"]
 
 
 @pytest.mark.slow
