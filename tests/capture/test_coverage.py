@@ -52,6 +52,26 @@ def test_every_nth_call_is_checked_and_a_failed_program_is_told_what_to_run(tmp_
     assert "--watch-nan" in done.stdout and "--calls 6:15" in done.stdout
 
 
+CHECKPOINTED = """
+import torch
+from torch.utils.checkpoint import checkpoint
+from support.custom_ops import wrong_when_large
+healthy = torch.compile(lambda x: x.sin().cos(), backend="aot_eager")
+faulty = torch.compile(lambda x: x.relu(), backend=wrong_when_large)
+for step in range(1, 7):
+    for function in (healthy, faulty):
+        x = torch.full((3,), 1000.0 if step == 6 else 1.0, requires_grad=True)
+        checkpoint(function, x, use_reentrant=False).sum().backward()
+"""
+
+
+def test_a_recomputation_is_no_error_and_does_not_use_up_a_check(tmp_path):
+    done = capture(tmp_path, "-c", CHECKPOINTED, flags=["--calls", 2, "--watch-nan"])
+    found = [(repro.manifest.kind, repro.manifest.origin.call) for repro in done.repros]
+    assert (found, done.reasons) == ([("accuracy", 11)], []), done.stderr
+    assert [(graph["checked"], graph["calls"]) for graph in done.data["coverage"]] == [(3, 12)] * 2
+
+
 @pytest.mark.parametrize(
     "options",
     [{"every": 0}, {"watch_nan": True, "accuracy": False}, {"defer": True, "stop_after_first": True}],

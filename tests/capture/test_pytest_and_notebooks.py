@@ -73,5 +73,5 @@ def test_code_from_cells_is_saved_minified_and_analyzed(tmp_path):
     captured, minified = done.repros
     assert "'neg'" in captured.source and "an earlier draft" not in captured.source
     assert minified.manifest.minified.ops_after == 1
-    assert "Where: relu at <ipython-input-5-" in done.data["shown"]["text/plain"]
+    assert "Where: `relu` at <ipython-input-5-" in done.data["shown"]["text/plain"]
     assert done.data["shown"]["text/html"].startswith('<iframe srcdoc="&lt;!')

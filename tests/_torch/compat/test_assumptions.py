@@ -13,6 +13,7 @@ from torch_repro._torch.compat import (
     draws,
     errors,
     evidence,
+    groups,
     hooks,
     parts,
     settings,
@@ -20,6 +21,7 @@ from torch_repro._torch.compat import (
     switches,
     symbols,
     tensors,
+    traced_functions,
 )
 from torch_repro._torch.compat.tracing import Tracing
 
@@ -191,3 +193,39 @@ def test_a_selective_checkpoint_keeps_its_policy_on_its_body():
 
     torch.compile(step, backend=backend)(torch.ones(2))
     assert [noted["context_fn"].func for noted in seen] == [create_selective_checkpoint_contexts]
+
+
+def test_a_function_that_is_left_to_eager_is_seen():
+    seen = []
+
+    def breaks_in_a_loop(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()
+        return x + 1
+
+    def breaks(x):
+        torch._dynamo.graph_break()
+        return x + 1
+
+    with traced_functions.watching_fallbacks(lambda function, *why: seen.append(function.code.co_name)):
+        torch.compile(breaks, backend="eager")(torch.ones(2))
+        assert not seen
+        torch.compile(breaks_in_a_loop, backend="eager")(torch.ones(2))
+        torch.compile(lambda x: checkpoint(breaks, x, use_reentrant=False), backend="eager")(torch.ones(2))
+    assert seen[:2] == ["breaks_in_a_loop", "breaks"]
+
+
+def test_one_autograd_node_gives_a_compiled_graphs_gradients():
+    x = torch.ones(2, requires_grad=True) * 2
+    outputs = torch.compile(lambda x: (x.sin().cos(), x.exp()), backend="aot_eager")(x)
+    assert hooks.nodes_that_feed_inputs(outputs, [x]) == [outputs[0].grad_fn]
+
+
+def test_the_result_of_a_collective_is_seen_until_the_watch_ends():
+    import torch.distributed._functional_collectives  # noqa: F401
+
+    seen, tensor = [], torch.ones(2)
+    with groups.watching_waits(seen.append):
+        torch.ops._c10d_functional.wait_tensor(tensor)
+    torch.ops._c10d_functional.wait_tensor(tensor)
+    assert [item.data_ptr() for item in seen] == [tensor.data_ptr()]

@@ -47,7 +47,7 @@ def test_paged_runs_give_the_results_of_runs_in_memory(tmp_path, monkeypatch):
     paged = ReferenceRuns(loaded)
     torch.testing.assert_close(dict(paged.eager), eager, rtol=0, atol=0)
     torch.testing.assert_close(dict(paged.exact), exact, rtol=0, atol=0)
-    gradient = Effect("gradient", "w")
+    (gradient,) = (key for key in eager if key.what == "gradient")
     assert exact[gradient].dtype == torch.float64
     assert paging.is_worth_paging(exact[gradient]) and not paging.is_worth_paging(paged.exact[gradient])
     assert 0 < (paged.perturbed_runs[0][gradient] - eager[gradient]).norm() < 1e-3 * eager[gradient].norm()

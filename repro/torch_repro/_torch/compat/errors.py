@@ -6,6 +6,7 @@ from types import FrameType
 
 from torch._dynamo import exc
 from torch._inductor import exc as inductor
+from torch.utils.checkpoint import _StopRecomputationError
 
 _WRAPPERS = (exc.BackendCompilerFailed, inductor.InductorError, inductor.LoweringException)
 _COMPILING = {"_compile_fx_inner", "bw_compiler", "_wrapped_bw_compiler", "call_user_compiler"}
@@ -78,6 +79,11 @@ def is_control_flow(error: BaseException) -> bool:
     return isinstance(
         error, (exc.RestartAnalysis, exc.SkipFrame, exc.Unsupported, *exc.exceptions_allowed_to_be_fallback)
     )
+
+
+def ends_recomputation(error: BaseException) -> bool:
+    """Says whether eager's `checkpoint` raised this to end a recomputation, once it had every tensor it needs."""
+    return isinstance(error, _StopRecomputationError)
 
 
 def compiler_output(error: BaseException) -> str | None:

@@ -70,6 +70,10 @@ def in_compiled_autograd() -> bool:
     return bool(torch._dynamo.compiled_autograd.in_compiled_autograd_region)
 
 
+def in_backward_pass() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def compiled_autograd_is_on() -> bool:
     return bool(torch._dynamo.compiled_autograd.compiled_autograd_enabled)
 

@@ -61,8 +61,17 @@ class NanWatch:
         # The positions of the arguments that a call has been seen to write to.
         self.written: set[int] = set()
 
-    def before(self, call: Call) -> "_WatchedCall":
-        return _WatchedCall(self, call)
+    def before(self, call: Call) -> "_WatchedCall | None":
+        try:
+            return _WatchedCall(self, call)
+        except Exception as error:
+            _report_unwatched(self.graph, error)
+            return None
+
+
+def _report_unwatched(graph: Graph, error: Exception) -> None:
+    log.debug("Watching a call for NaNs failed.", exc_info=error)
+    graph.connection.send(events.Skipped(graph.number, f"--watch-nan failed: {error!r}"))
 
 
 def _harmless(method: Callable[..., None]) -> Callable[..., None]:
@@ -76,9 +85,7 @@ def _harmless(method: Callable[..., None]) -> Callable[..., None]:
         try:
             method(self, *arguments)
         except Exception as error:
-            log.debug("Watching a call for NaNs failed.", exc_info=True)
-            graph = self.call.graph
-            graph.connection.send(events.Skipped(graph.number, f"--watch-nan failed: {error!r}"))
+            _report_unwatched(self.call.graph, error)
 
     return guarded
 

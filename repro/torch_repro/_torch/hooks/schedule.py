@@ -7,6 +7,7 @@ import torch
 
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._torch.case.recording import Recording
+from torch_repro._torch.compat import hooks
 
 # Enough for the blocks of most models, which share one graph when they are compiled one by one.
 _MOST_PARAMETER_SETS = 32
@@ -57,10 +58,13 @@ class Schedule:
         )
         self._parameter_positions: list[int] | None = None
         self._next_power_of_ten = 10
+        self._starts_in_backward = False
 
     def includes(self, call: int, arguments: Sequence[Any]) -> bool:
         """Whether this call is to be checked. Ask once for each call, in order."""
         options = self._options
+        if call == 1:
+            self._starts_in_backward = hooks.in_backward_pass()
         reasons = [
             self._shapes.is_open and self._shapes.is_first(call, self._recording.shape_key(arguments)),
             options.accuracy and self._has_new_parameters(call, arguments),
@@ -81,6 +85,9 @@ class Schedule:
 
     def _is_power_of_ten(self, call: int) -> bool:
         if call < self._next_power_of_ten:
+            return False
+        # A checkpoint's recomputation has no backward pass of its own, so the next forward call takes its place.
+        if hooks.in_backward_pass() and not self._starts_in_backward:
             return False
         self._next_power_of_ten *= 10
         return True

@@ -273,10 +273,15 @@ class Session:
         connection.count_call(graph.number)
         call = Call(graph, graph.calls, arguments)
         watched = watch.before(call) if (watch := self._nan_watches.get(graph.number)) else None
-        if graph.schedule.includes(call.id.call, arguments):
-            outputs = self._save_and_call(call, run)
-        else:
-            outputs = self._run_watched(call, events.RUNNING, RUN, run)
+        try:
+            if graph.schedule.includes(call.id.call, arguments):
+                outputs = self._save_and_call(call, run)
+            else:
+                outputs = self._run_watched(call, events.RUNNING, RUN, run)
+        except Exception as error:
+            if errors.ends_recomputation(error):
+                call.finish()
+            raise
         if watched:
             watched.after(outputs)
         if not self._backward.follow(call, outputs):
@@ -337,7 +342,7 @@ class Session:
         except Exception as error:
             if phase == COMPILE and errors.is_control_flow(error):
                 call.graph.connection.send(events.Withdrawn(call.id))
-            else:
+            elif not errors.ends_recomputation(error):
                 call.fail(error, phase)
             raise
         finally:

@@ -1,8 +1,7 @@
-"""The programs that cost.py measures."""
+"""The program that cost.py measures."""
 
 import contextlib
 import json
-import sys
 import time
 from unittest import mock
 
@@ -13,7 +12,7 @@ _STEP_SECONDS = 0.05
 _PAIRS = 300
 
 
-def steps() -> None:
+def main() -> None:
     """Steps with and without capture's hooks take turns in one process, so that the machine's drift cancels."""
     from torch._dynamo.output_graph import OutputGraph
     from torch._inductor import compile_fx
@@ -53,11 +52,5 @@ def steps() -> None:
     print(json.dumps({name: seconds[2:] for name, seconds in times.items()}))
 
 
-def weights() -> None:
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(4096, 4096), nn.GELU()) for _ in range(32)))
-    with torch.no_grad():
-        torch.compile(model)(torch.randn(8, 4096))
-
-
 if __name__ == "__main__":
-    {"steps": steps, "weights": weights}[sys.argv[1]]()
+    main()

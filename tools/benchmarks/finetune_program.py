@@ -1,0 +1,76 @@
+"""`finetune_program.py [BUG_FILE]`: fine-tunes distilgpt2 with LoRA, checkpointing and bfloat16 for 100 steps.
+
+It prints its losses and a digest of the trained weights. A corpus bug is planted in the third block's adapter.
+"""
+
+import hashlib
+import json
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+_MODEL = "distilbert/distilgpt2"
+_TEXT = Path(__file__).parents[2] / "docs" / "architecture.md"
+_STEPS, _RANK, _BATCH, _LENGTH = 100, 8, 2, 32
+
+
+class Lora(nn.Module):
+    def __init__(self, base: Any) -> None:
+        super().__init__()
+        self.base, self.dropout = base, nn.Dropout(0.05)
+        self.down, self.up = nn.Linear(base.nx, _RANK, bias=False), nn.Linear(_RANK, base.nf, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.base(x) + self.up(self.down(self.dropout(x))) * 2
+
+
+class Planted(nn.Module):
+    """Adds the result of a bug's trigger to a layer's output. The trigger's inputs depend on that output."""
+
+    def __init__(self, layer: nn.Module, bug: dict[str, Any]) -> None:
+        super().__init__()
+        self.layer, self.trigger = layer, bug["trigger"]
+        self.inputs = nn.ParameterList(bug["inputs"]())
+
+    def forward(self, x: torch.Tensor) -> Any:
+        hidden = self.layer(x)
+        inputs = [item + hidden.flatten()[: item.numel()].view(item.shape) for item in self.inputs]
+        result = self.trigger(*inputs).flatten()
+        return hidden + nn.functional.pad(result, (0, hidden.shape[-1] - len(result))).to(hidden.dtype)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(_MODEL, use_cache=False)
+    model.requires_grad_(False)
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    blocks = model.transformer.h
+    for block in blocks:
+        block.attn.c_attn = Lora(block.attn.c_attn)
+    for file in sys.argv[1:]:
+        blocks[2].attn.c_attn = Planted(blocks[2].attn.c_attn, runpy.run_path(file))
+    compiled = torch.compile(model.train())
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, 1e-3)
+    tokens = torch.tensor(transformers.AutoTokenizer.from_pretrained(_MODEL)(_TEXT.read_text()).input_ids)
+    losses = []
+    for _ in range(_STEPS):
+        batch = tokens[torch.randint(len(tokens) - _LENGTH, (_BATCH, 1)) + torch.arange(_LENGTH)]
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = compiled(input_ids=batch, labels=batch).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    digest = hashlib.sha256(b"".join(parameter.detach().numpy().tobytes() for parameter in trained))
+    print(json.dumps({"losses": losses, "weights": digest.hexdigest()}))
+
+
+if __name__ == "__main__":
+    main()
