@@ -16,7 +16,8 @@ from torch import nn
 
 _MODEL = "distilbert/distilgpt2"
 _TEXT = Path(__file__).parents[2] / "docs" / "architecture.md"
-_STEPS, _RANK, _BATCH, _LENGTH = 100, 8, 2, 32
+# The batch is tiny, as a processor without bfloat16 instructions multiplies such matrices very slowly.
+_STEPS, _RANK, _BATCH, _LENGTH = 100, 8, 1, 8
 
 
 class Lora(nn.Module):

@@ -222,7 +222,7 @@ def test_one_autograd_node_gives_a_compiled_graphs_gradients():
 
 
 def test_the_result_of_a_collective_is_seen_until_the_watch_ends():
-    import torch.distributed._functional_collectives  # noqa: F401
+    import torch.distributed._functional_collectives
 
     seen, tensor = [], torch.ones(2)
     with groups.watching_waits(seen.append):
