@@ -19,7 +19,7 @@ from support.written import filed
 from targets.samples import write_files
 from torch_repro._capture.summary import Skip, SummaryBuilder
 from torch_repro._cli import terminal
-from torch_repro._cli.commands.capture import skip_lines
+from torch_repro._cli.capture_summary import skip_lines
 
 WIDTH = 120
 WITHOUT_RICH = (
