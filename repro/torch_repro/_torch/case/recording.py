@@ -66,6 +66,11 @@ class Recording:
             graph, result=tuple(graph.result) if isinstance(graph.result, list | tuple) else (graph.result,)
         )
         self._attributes = converter.attributes
+        self._passed_through = {
+            position
+            for position, node in enumerate(placeholders)
+            if stage == "aot" and _only_passes_through(node, examples[position])
+        }
         waits = [symbols.example_of(node) for node in module.graph.nodes if groups.is_wait(str(node.target))]
         self.collective_results = [
             CollectiveResult(self._known_dims(fake), bool(getattr(fake, "requires_grad", False)))
@@ -111,6 +116,11 @@ class Recording:
             **state,
         )
 
+    def saved_outputs(self, outputs: Any) -> list[Any]:
+        """Returns a call's outputs as its replay gives them, where an object that only passes through is None."""
+        flat = tensors.flatten(outputs)
+        return [None if _is_object(item) else item for item in flat] if self._passed_through else flat
+
     def shape_key(self, arguments: Sequence[Any]) -> tuple[int, ...]:
         """Returns the values of the graph's symbols in one call, which tell a dynamic graph's input shapes apart."""
         return tuple(self._bind(arguments).values())
@@ -134,6 +144,7 @@ class Recording:
             inputs[name] = Symbol(value, hint, facts.low, facts.high, True if facts.hint is None else None)
         sizes = {name: symbol.value for name, symbol in inputs.items() if isinstance(symbol, Symbol)}
         params = self._case.graph.params
+        arguments = [None if i in self._passed_through else item for i, item in enumerate(arguments)]
         values = {name: value for name, value in zip(params, arguments, strict=True) if name not in sizes}
         namer = Namer.beside(replace(self._case, inputs=inputs | dict.fromkeys(self._attributes, Symbol(0))))
         inputs |= save_values(self._attributes | values, blobs, namer, self.references, before.storages)
@@ -153,6 +164,17 @@ class Recording:
         return renamed(
             case, {name: namer(name) for name in global_names(case) if name not in ("graph", "inputs")}
         )
+
+
+def _is_object(value: Any) -> bool:
+    return not isinstance(
+        value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool | int | float | None
+    )
+
+
+def _only_passes_through(placeholder: torch.fx.Node, example: Any) -> bool:
+    """Says whether an input is an object that no operation reads, as a DTensor's mesh is. It need not be saved."""
+    return _is_object(example) and all(user.op == "output" for user in placeholder.users)
 
 
 def _traced_value(node: torch.fx.Node, example: Any) -> Any:

@@ -89,7 +89,11 @@ class Call:
 
     def save_outputs(self, outputs: Any) -> None:
         """Reports that the call has returned. Its outputs are checked too, unless they are given as None."""
-        declared = None if outputs is None else self.save_list("outputs", tensors.flatten(outputs))
+        declared = (
+            None
+            if outputs is None
+            else self.save_list("outputs", self.graph.recording.saved_outputs(outputs))
+        )
         self.graph.connection.send(events.Returned(self.id, declared))
 
     def save_list(self, name: str, values: list[Any]) -> dict[str, Input] | None:
