@@ -22,7 +22,8 @@ _PEAK_FACTOR = 4
 # For a result that is all rounding error, such as the gradient of a bias before a normalization.
 _CANCELLED_FACTOR = 64
 _SLACK_ULPS, _NARROW_SLACK_ULPS = 64, 2
-_CHUNK = 1 << 20
+# A chunk's float64 temporaries fit in the processor's cache, and malloc reuses their memory.
+_CHUNK = 1 << 16
 
 
 class ReferenceResults(Protocol):

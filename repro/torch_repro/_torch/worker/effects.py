@@ -10,7 +10,7 @@ import torch
 from torch_repro._case.graph import Var
 from torch_repro._torch.case.load import NODE_NAME, Loaded, Transform
 from torch_repro._torch.compat import backends, process, tensors
-from torch_repro._torch.worker import paging, state
+from torch_repro._torch.worker import allocator, paging, state
 
 
 class Effect(NamedTuple):
@@ -51,6 +51,8 @@ class Eager(torch.fx.Interpreter):
 
 def run_eager(loaded: Loaded, transform: Transform | None = None) -> Effects:
     is_large = loaded.case.tensor_bytes >= paging.LARGE_CASE_BYTES and not loaded.resizes
+    if is_large:
+        allocator.return_large_blocks_when_freed()
     values = loaded.inputs(
         transform=paging.Pager().transforming(transform) if transform and is_large else transform
     )

@@ -22,7 +22,7 @@ from torch_repro._torch.compat import tensors
 # Paging a case or a tensor below these sizes would cost time and save little.
 LARGE_CASE_BYTES = 32 << 20
 _SMALL_TENSOR_BYTES = 64 << 10
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
 
 
 class _Segment:

@@ -1,8 +1,5 @@
 """Hands a case's graph to the compiler, as the program did at that stage."""
 
-import contextlib
-import ctypes
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,11 +9,10 @@ from torch_repro._failures.phases import COMPILE, LOAD, RUN
 from torch_repro._torch.case.load import Loaded
 from torch_repro._torch.compat import backends, tensors
 from torch_repro._torch.compat.tracing import Tracing
-from torch_repro._torch.worker import effects, state
+from torch_repro._torch.worker import allocator, effects, state
 from torch_repro._torch.worker.effects import Effect, Effects
 from torch_repro._torch.worker.tracker import tracker
 
-_M_PERTURB = -6
 _MOST_RETRACES = 4
 _SCALAR_READS = ("item", "tolist", "_local_scalar_dense")
 
@@ -35,7 +31,7 @@ class Compilation:
         """Calls the compiled graph, and returns its effects. Each call starts from the saved input values."""
         values, self._unused = self._unused or self._fresh(), None
         tracker.enter(RUN)
-        with _patterned_memory():
+        with allocator.patterned_memory():
             found = effects.run(self._loaded, self._function, values, compiled=True)
         return {
             **found,
@@ -127,17 +123,3 @@ def symbolic_examples(loaded: Loaded, values: dict[str, Any], tracing: Tracing) 
 def _dim_kinds(loaded: Loaded, declared: Tensor) -> list[str]:
     kinds = {name: "unbacked" for name, symbol in loaded.case.symbols.items() if symbol.unbacked}
     return ["static" if isinstance(dim, int) else kinds.get(dim, "dynamic") for dim in declared.shape]
-
-
-@contextlib.contextmanager
-def _patterned_memory() -> Iterator[None]:
-    """Has glibc's malloc fill memory with a fixed byte, and does nothing with another C library.
-
-    A kernel that reads memory that it never wrote then gives the same wrong result each time.
-    """
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
-    mallopt(_M_PERTURB, 0xBB)
-    try:
-        yield
-    finally:
-        mallopt(_M_PERTURB, 0)
