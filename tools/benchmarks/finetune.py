@@ -24,6 +24,8 @@ def report(corpus: Corpus, args: argparse.Namespace) -> None:
 
 def _healthy(place: Path, job: list[object], weights: str) -> dict[str, object]:
     done = run([*TORCH_REPRO, "capture", "--json", "--watch-nan", "--", *job], place / "capture.log")
+    if not done.data:
+        raise SystemExit(done.output)
     return {
         "graphs": done.data["graphs"],
         "calls checked": f"{done.data['checked']} of {done.data['calls']}",
@@ -37,7 +39,8 @@ def _healthy(place: Path, job: list[object], weights: str) -> dict[str, object]:
 
 def _debugged(place: Path, job: list[object], bug: Path) -> dict[str, object]:
     done = run([*TORCH_REPRO, "debug", "--json", "--", *job, bug], place / bug.stem / "debug.log")
-    analyses = done.data["analyses"]
+    if not (analyses := done.data.get("analyses")):
+        raise SystemExit(f"debug found nothing with {bug.stem} planted:\n{done.output}")
     return {
         "bug": bug.stem,
         "repros": len(analyses),

@@ -4,8 +4,8 @@ It prints its losses and a digest of the trained weights. A corpus bug is plante
 """
 
 import hashlib
+import importlib
 import json
-import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import transformers
 from torch import nn
 
 _MODEL = "distilbert/distilgpt2"
-_TEXT = Path(__file__).parents[2] / "docs" / "architecture.md"
+_TEXT = Path(__file__).parents[2] / "LICENSE"
 # The batch is tiny, as a processor without bfloat16 instructions multiplies such matrices very slowly.
 _STEPS, _RANK, _BATCH, _LENGTH = 100, 8, 1, 8
 
@@ -34,10 +34,10 @@ class Lora(nn.Module):
 class Planted(nn.Module):
     """Adds the result of a bug's trigger to a layer's output. The trigger's inputs depend on that output."""
 
-    def __init__(self, layer: nn.Module, bug: dict[str, Any]) -> None:
+    def __init__(self, layer: nn.Module, bug: Any) -> None:
         super().__init__()
-        self.layer, self.trigger = layer, bug["trigger"]
-        self.inputs = nn.ParameterList(bug["inputs"]())
+        self.layer, self.trigger = layer, bug.trigger
+        self.inputs = nn.ParameterList(bug.inputs())
 
     def forward(self, x: torch.Tensor) -> Any:
         hidden = self.layer(x)
@@ -51,11 +51,14 @@ def main() -> None:
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(_MODEL, use_cache=False)
     model.requires_grad_(False)
     model.gradient_checkpointing_enable({"use_reentrant": False})
+    # Only a reentrant checkpoint needs this hook, and with it Dynamo leaves every block in eager.
+    model.disable_input_require_grads()
     blocks = model.transformer.h
     for block in blocks:
         block.attn.c_attn = Lora(block.attn.c_attn)
-    for file in sys.argv[1:]:
-        blocks[2].attn.c_attn = Planted(blocks[2].attn.c_attn, runpy.run_path(file))
+    for file in map(Path, sys.argv[1:]):
+        sys.path.append(str(file.parent))
+        blocks[2].attn.c_attn = Planted(blocks[2].attn.c_attn, importlib.import_module(file.stem))
     compiled = torch.compile(model.train())
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-3)
