@@ -61,3 +61,10 @@ def test_a_planted_bug_gives_one_repro_that_replays_in_one_process(tmp_path, str
     done = two_ranks(tmp_path, "parallel.py", strategy, "accuracy")
     assert (done.status, done.reasons, len(done.repros)) == (10, [], 1), done.stderr
     assert command("run", done.repros[0].path).data["verdict"] == "reproduced"
+
+
+@pytest.mark.slow
+def test_a_graph_that_passes_its_device_mesh_on_is_checked(tmp_path):
+    done = two_ranks(tmp_path, "parallel_whole.py")
+    assert (done.status, done.reasons) == (0, []), done.stderr
+    assert {graph["rank"] for graph in done.data["coverage"] if graph["checked"]} == {0, 1}
