@@ -28,14 +28,15 @@ def inputs(make):
 """
 
 POOL = """
-def graph(x):
-    sin = x.sin()  # <model>.py:1
+def graph(x, weight):
+    product = x @ weight  # <model>.py:1
+    sin = product.sin()  # <model>.py:1
     pool = torch.nn.functional.avg_pool2d(sin, 3, 2, ceil_mode=True)  # <model>.py:2 in <script>
     cos = pool.cos()  # <model>.py:3
     return (cos,)
 
 def inputs(make):
-    return [make.randn((1, 1, 6, 6), requires_grad=True)]
+    return [make.randn((1, 1, 6, 6), requires_grad=True), make.randn((6, 6), requires_grad=True)]
 """
 
 JOB = """

@@ -45,6 +45,9 @@ def aten_cases(serialized: SerializedCase, builds: bool) -> list[Case]:
                 for node, origin in zip(recorded.graph.nodes, origins, strict=True)
             ]
             kept = replace(case.state, backward=False, compiled_autograd=False, autocast={}, aten=keywords)
+            if kept.grad_mode == "enabled" and any(item.requires_grad for item in recorded.tensors.values()):
+                # Autograd is off while an ATen graph runs. Otherwise its `out=` kernels would refuse a weight.
+                kept = replace(kept, grad_mode="no_grad")
             graph = replace(recorded.graph, nodes=tuple(placed))
             lowered[position:] = [
                 replace(recorded, graph=graph, imports=case.imports, prelude=case.prelude, state=kept)
