@@ -1,6 +1,6 @@
 """`finetune_program.py [BUG_FILE]`: fine-tunes distilgpt2 with LoRA, checkpointing and bfloat16 for 100 steps.
 
-It prints its losses and a digest of the trained weights. A corpus bug is planted in the third block's adapter.
+It prints its losses and a digest of the trained weights. A corpus bug is planted as an auxiliary loss.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ class Lora(nn.Module):
 
 
 class Planted(nn.Module):
-    """Adds the result of a bug's trigger to a layer's output. The trigger's inputs depend on that output."""
+    """Keeps an auxiliary loss beside a layer's output, as a mixture of experts does. A bug's trigger computes it."""
 
     def __init__(self, layer: nn.Module, bug: Any) -> None:
         super().__init__()
@@ -42,8 +42,8 @@ class Planted(nn.Module):
     def forward(self, x: torch.Tensor) -> Any:
         hidden = self.layer(x)
         inputs = [item + hidden.flatten()[: item.numel()].view(item.shape) for item in self.inputs]
-        result = self.trigger(*inputs).flatten()
-        return hidden + nn.functional.pad(result, (0, hidden.shape[-1] - len(result))).to(hidden.dtype)
+        self.loss = self.trigger(*inputs).square().mean()
+        return hidden
 
 
 def main() -> None:
@@ -53,12 +53,11 @@ def main() -> None:
     model.gradient_checkpointing_enable({"use_reentrant": False})
     # Only a reentrant checkpoint needs this hook, and with it Dynamo leaves every block in eager.
     model.disable_input_require_grads()
-    blocks = model.transformer.h
-    for block in blocks:
+    for block in model.transformer.h:
         block.attn.c_attn = Lora(block.attn.c_attn)
     for file in map(Path, sys.argv[1:]):
         sys.path.append(str(file.parent))
-        blocks[2].attn.c_attn = Planted(blocks[2].attn.c_attn, importlib.import_module(file.stem))
+        model.transformer.ln_f = Planted(model.transformer.ln_f, importlib.import_module(file.stem))
     compiled = torch.compile(model.train())
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-3)
@@ -68,7 +67,7 @@ def main() -> None:
         batch = tokens[torch.randint(len(tokens) - _LENGTH, (_BATCH, 1)) + torch.arange(_LENGTH)]
         with torch.autocast("cpu", torch.bfloat16):
             loss = compiled(input_ids=batch, labels=batch).loss
-        loss.backward()
+        (loss + getattr(model.transformer.ln_f, "loss", 0)).backward()
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.item())
