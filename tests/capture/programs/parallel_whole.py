@@ -1,4 +1,4 @@
-"""`parallel_whole.py FILE`: a whole tensor parallel model is one graph, whose forward hands its mesh to its backward."""
+"""`parallel_whole.py FILE`: a tensor parallel model as one graph, whose forward hands its mesh to its backward."""
 
 import sys
 
