@@ -1,7 +1,7 @@
-import glob
-
 import pytest
 from hypothesis import HealthCheck, settings
+
+from support.commands import HAS_GPU
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -10,5 +10,5 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not glob.glob("/dev/nvidia[0-9]*"):
+    if item.get_closest_marker("cuda") and not HAS_GPU:
         pytest.skip("needs a GPU")

@@ -30,11 +30,14 @@ def process_group(name: str) -> Any:
     return groups.find_group(name)
 
 
-def triton_kernel(kernel: Any) -> int:
-    """Registers a user's Triton kernel, and returns the index by which a graph calls it."""
+def triton_kernel(kernel: Any, autotune: dict[str, Any] | None = None) -> int:
+    """Registers a user's Triton kernel, and returns the index by which a graph calls it.
+
+    `autotune` replaces the kernel's own autotuning. It has the arguments of `triton.autotune`, with dicts for configs.
+    """
     from torch_repro._torch.compat import ops
 
-    return ops.register_triton_kernel(kernel)
+    return ops.register_triton_kernel(kernel if autotune is None else ops.with_autotuning(kernel, autotune))
 
 
 def triton_constants(constants: dict[str, Any]) -> int:

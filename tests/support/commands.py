@@ -10,6 +10,7 @@ from pathlib import Path
 from torch_repro._store.repro import Repro
 
 TESTS = Path(__file__).parents[1]
+HAS_GPU = any(Path("/dev").glob("nvidia[0-9]*"))
 
 
 @dataclass

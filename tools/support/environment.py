@@ -8,6 +8,8 @@ from pathlib import Path
 from support.cache import ROOT, fingerprint, once
 
 DEFAULT_TORCH = "2.13.0"
+# The Triton that each torch's CUDA build comes with.
+_TRITONS = {"2.11.0": "3.6.0", "2.13.0": "3.7.1"}
 _REQUIREMENTS = ROOT / "third_party" / "dev.txt"
 
 
@@ -16,6 +18,22 @@ def environment_for(torch: str) -> dict[str, str]:
     key = f"{sys.version} {ROOT} {_REQUIREMENTS.read_text()} {(ROOT / 'pyproject.toml').read_text()}"
     venv = once(f"venv-{torch}-{fingerprint(key)}", lambda path: _install(path, torch))
     return os.environ | {"PATH": os.pathsep.join([str(venv / "bin"), os.environ["PATH"]])}
+
+
+def triton_for(torch: str) -> dict[str, str]:
+    """The variable by which tests/gpu finds Triton. It is kept apart, as other tests must run without it."""
+    if not (version := _TRITONS.get(torch)):
+        return {}
+
+    def install(path: Path) -> None:
+        pip = ["python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        subprocess.run(
+            [*pip, "--no-deps", "--target", path, f"triton=={version}"],
+            env=environment_for(torch),
+            check=True,
+        )
+
+    return {"TRITON_SITE": str(once(f"triton-{version}-{fingerprint(sys.version)}", install))}
 
 
 def _install(venv: Path, torch: str) -> None:

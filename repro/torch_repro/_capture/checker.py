@@ -69,7 +69,14 @@ class Checker:
         on_cpu = snapshot.hardware.device == "cpu"
         key = (launch.executable, launch.path, launch.isa, on_cpu)
         if key not in self._workers:
-            self._workers[key] = Workers(launch, "fork" if on_cpu else "persistent", 1, "built")
+            self._workers[key] = Workers(
+                launch,
+                "fork" if on_cpu else "persistent",
+                1,
+                "built",
+                gpus=not on_cpu,
+                variables=snapshot.case.state.env,
+            )
         return self._workers[key]
 
     def check(self, call: SavedCall) -> None:

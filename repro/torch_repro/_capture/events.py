@@ -143,8 +143,11 @@ class Finished:
 
 @dataclass(frozen=True)
 class Failed:
+    """A call raised. With `is_suspect`, a GPU reported a fault late, which any earlier kernel may have had."""
+
     call: CallId
     failure: Failure
+    is_suspect: bool = False
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,9 @@ class WatchedProcess:
                     if not checks.defers(finished):
                         self._wait_for_checks()
                 self._channel.send(None)
+            case events.Failed(call, failure, True) if call in self._calls:
+                saved = self._calls.pop(call)
+                self._submit(saved, functools.partial(self._check_gpu_suspect, saved, failure))
             case events.Failed(call, failure) if call in self._calls:
                 saved = self._calls.pop(call)
                 self._submit(saved, functools.partial(checks.checker.check_failure, saved, failure))
@@ -161,6 +164,15 @@ class WatchedProcess:
             self._repros += call.repros
 
         self._checks.submit(call, check_and_note_repros)
+
+    def _check_gpu_suspect(self, saved: SavedCall, failure: Failure) -> None:
+        if not self._checks.checker.check_failure(saved, failure, is_confirmed=lambda: False):
+            graph, call = saved.id
+            reason = (
+                f"the GPU reported a fault ({failure.message}) in or after call {call}, which was not saved, and a "
+                f"replay with made-up values passes. A rerun with --calls {max(call - 2, 1)}:{call} saves the real ones"
+            )
+            self._builder.skip(Skip(reason, graph, self._rank))
 
     def _suspects(self, call: CallId, activity: int) -> list[SavedCall]:
         if activity == events.BACKWARD:

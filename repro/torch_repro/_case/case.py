@@ -1,12 +1,13 @@
 """The `Case` class, and how the operations of its graph are counted."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torch_repro._case.graph import GETITEM, Function, Node, Var
+from torch_repro._case.graph import GETITEM, Function, Node, Var, leaves
 from torch_repro._case.inputs import Input, Storage, Symbol, Tensor, evaluate
 from torch_repro._store.manifest import Stage, State
 from torch_repro._words import byte_size, count
@@ -96,8 +97,12 @@ class Case:
 
     @property
     def device(self) -> str:
-        """The accelerator that the case's tensors are on, or `cpu` if there is none."""
-        return next((tensor.device for tensor in self.tensors.values() if tensor.device != "cpu"), "cpu")
+        """The accelerator that the case's inputs are on, or that its graph moves values to. `cpu` if there is none."""
+        moved_to = (
+            gpu for function in self.functions for node in function.nodes if (gpu := _gpu_named_by(node))
+        )
+        given = (tensor.device for tensor in self.tensors.values() if tensor.device != "cpu")
+        return next(itertools.chain(given, moved_to), "cpu")
 
     @property
     def blobs(self) -> list[str]:
@@ -153,3 +158,11 @@ def picked_from(node: Node) -> str | None:
 def _gives_tuple(node: Node) -> bool:
     # An ATen graph indexes tensors with `select`, so what it indexes with brackets is a tuple.
     return node.op in _TUPLE_OPS or node.target.startswith(_TUPLE_PREFIXES)
+
+
+def _gpu_named_by(node: Node) -> str | None:
+    """Returns the GPU that an operation puts its result on. Autocast names a device too, but uses none."""
+    if node.target == ".cuda":
+        return "cuda"
+    named = leaves((node.kwargs.get("device"), node.args if node.op in ("to", "device_put") else ()))
+    return next((item for item in named if isinstance(item, str) and item.startswith("cuda")), None)

@@ -181,7 +181,7 @@ def on_device(case: Case, device: str) -> Case:
     """Moves everything that is on an accelerator to `device`. A case that uses none is moved from the CPU."""
     kind = device.partition(":")[0]
     used = {tensor.device.partition(":")[0] for tensor in case.tensors.values()}
-    present = (used | set(case.state.autocast)) - {"cpu"}
+    present = (used | {case.device.partition(":")[0], *case.state.autocast}) - {"cpu"}
     moved = ({*ACCELERATORS, *present} - {"meta"}) if kind == "cpu" else (present or {"cpu"})
 
     def move(leaf: object) -> object:
@@ -202,5 +202,7 @@ def on_device(case: Case, device: str) -> Case:
     }
     return case.with_inputs(tensors).with_state(
         autocast={move(where): dtype for where, dtype in case.state.autocast.items()},
-        random_state={where: blob for where, blob in case.state.random_state.items() if where == "cpu"},
+        random_state={
+            where: blob for where, blob in case.state.random_state.items() if where in ("cpu", kind)
+        },
     )

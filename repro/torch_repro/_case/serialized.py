@@ -31,4 +31,4 @@ class SerializedCase:
         case = replace(parse_case(self.source), stage=self.stage, state=self.state)
         gpus = {tensor.device for tensor in case.tensors.values() if tensor.device.startswith("cuda")}
         # A worker sees one GPU, whichever the program's rank had.
-        return on_device(case, "cuda:0") if len(gpus) == 1 else case
+        return on_device(case, "cuda:0") if len(gpus) <= 1 and case.device.startswith("cuda") else case

@@ -52,3 +52,10 @@ def needs_of(state: State) -> list[str]:
         name = name or ".".join(filter(None, (setting.field, setting.key)))
         needs.append(name if setting.field == "random_state" else f"{name}={setting.value_in(state)!r}")
     return needs
+
+
+def calls_before_cuda_graph_replay(state: State) -> int:
+    """Gives the number of calls that warm up and record a CUDA graph, or 0 if the state asks for none."""
+    asked = state.options.get("triton.cudagraphs", state.settings.get("inductor.triton.cudagraphs"))
+    by_name = state.mode in ("reduce-overhead", "max-autotune") or state.backend == "cudagraphs"
+    return 2 if asked or by_name else 0

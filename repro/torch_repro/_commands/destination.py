@@ -12,6 +12,7 @@ from torch_repro._store.files import GITIGNORE
 from torch_repro._store.ignoring import is_our_gitignore
 from torch_repro._store.repro import (
     ANALYSIS,
+    KERNEL,
     MANIFEST,
     MINIFIED,
     OTHERS,
@@ -87,6 +88,7 @@ def _minified_files(directory: Path) -> list[Path]:
         return []
     names = [
         *map(Path, (SOURCE, MANIFEST, STANDALONE, REPORT, JOURNAL)),
+        *([Path(KERNEL)] if manifest.minified.kernel else []),
         *_data_files(directory, [*manifest.blobs]),
     ]
     for other in sorted(directory.glob(f"{OTHERS}/*")):

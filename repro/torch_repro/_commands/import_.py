@@ -179,6 +179,7 @@ class _Importer:
                 "persistent" if on_gpu else "fork",
                 1,
                 "built" if self._options.timeout else "compiled",
+                gpus=on_gpu,
             )
             self._workers[on_gpu] = self._stack.enter_context(workers)
         return self._workers[on_gpu]

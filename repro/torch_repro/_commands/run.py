@@ -25,6 +25,10 @@ def run(
     flaky = manifest.attempts > 1 and not device
     # Capture sees few replays, and can miss that a failure is flaky. So one pass does not make it fixed.
     attempts = max(manifest.attempts, _PASSES_TO_COUNT_AS_FIXED if manifest.expect == "fail" else 1)
-    with stored.warm_workers(repro, 1) if flaky else stored.fresh_worker(repro) as workers:
+    with (
+        stored.warm_workers(repro, 1)
+        if flaky
+        else stored.fresh_worker(repro, device or case.device) as workers
+    ):
         verdict = judge.judge(workers, serialized, expected, replay_options, timeouts, attempts)
     return judge.on_recorded_hardware(verdict, manifest.hardware)

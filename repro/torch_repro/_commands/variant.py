@@ -74,7 +74,7 @@ def _with_valid_indices(case: Case, recorded: Case, repro: Repro, say: Callable[
     generated = [name for name, tensor in case.tensors.items() if tensor != recorded.inputs.get(name)]
     if not (names := possible_indices(case, generated)):
         return case
-    with Workers(stored.launch_of(repro), "persistent", 1, "cold") as workers:
+    with Workers(stored.launch_of(repro), "persistent", 1, "cold", gpus=case.device != "cpu") as workers:
         found = find_index_values(workers, case, repro.blobs, names, stored.timeouts_of(repro.manifest))
     if found.unsatisfied:
         say(

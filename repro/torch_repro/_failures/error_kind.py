@@ -4,7 +4,7 @@ from torch_repro._failures.kind import FailureKind, ScriptFacts
 
 _CHECK = """\
 try:
-    run(compiled)
+    {call}
 except Exception:
     traceback.print_exc()
     sys.exit(10 if {error_text} in traceback.format_exc() else 11)"""
@@ -14,4 +14,4 @@ class ErrorKind(FailureKind):
     """A failure that is an exception, identified by its type, its message less numbers, and the raising function."""
 
     def script_check(self, facts: ScriptFacts) -> str:
-        return _CHECK.format(error_text=facts.error_text)
+        return _CHECK.format(call=facts.call, error_text=facts.error_text)

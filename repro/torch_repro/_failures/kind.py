@@ -11,13 +11,17 @@ from torch_repro._store.manifest import KindName, Signature
 class ScriptFacts:
     """The values from which a kind writes the check at the end of standalone.py.
 
+    call: the expression that compiles and runs.
+    child: an expression that gives a process, not yet started, which makes that call.
     signal: the name of the signal that ended the process.
     timeout: the seconds after which it counted as hung.
     tolerance: the keyword arguments for `torch.testing.assert_close`, as source code.
     error_text: a part of the error's message, as a string literal.
-    after_child: the last statement of a check that forks, reached if the child process did not show the failure.
+    after_child: the last statement of a check with a child process, reached if that did not show the failure.
     """
 
+    call: str
+    child: str
     signal: str
     timeout: float | None
     tolerance: str
@@ -43,6 +47,8 @@ class FailureKind(abc.ABC):
     signature_tells_bugs_apart = True
     # It is seen by waiting. So its time limit is recorded, workers are warm, and it is not repeated without need.
     is_timeout = False
+    # It ends or stops its process, so a script looks for it in a child.
+    needs_child_process = False
     # It may leave the process or the GPU's context unusable.
     may_damage_process = False
     # It may be raised before any kernel is built, so a replay can stop there.
@@ -52,7 +58,7 @@ class FailureKind(abc.ABC):
 
     @abc.abstractmethod
     def script_check(self, facts: ScriptFacts) -> str:
-        """Writes the end of standalone.py, which calls `run(compiled)` and exits with 10 if the failure is there."""
+        """Writes the end of standalone.py, which makes `facts.call` and exits with 10 if the failure is there."""
 
     def is_same(self, ours: Signature, theirs: Signature) -> bool:
         """Tells whether two failures of this kind, perhaps in different graphs, are one bug."""

@@ -70,20 +70,28 @@ def launch_of(repro: Repro) -> Launch:
     return Launch.importing_from([*repro.import_roots, Path.cwd()], repro.manifest.hardware.isa)
 
 
-def fresh_worker(repro: Repro) -> Workers:
+def fresh_worker(repro: Repro, device: str) -> Workers:
     """Starts one new worker. It compiles nothing first, unless a cold start could be mistaken for the hang."""
     return Workers(
-        launch_of(repro), "persistent", 1, "built" if KINDS[repro.manifest.kind].is_timeout else "cold"
+        launch_of(repro),
+        start_method="persistent",
+        count=1,
+        warm_up="built" if KINDS[repro.manifest.kind].is_timeout else "cold",
+        gpus=device != "cpu",
+        variables=repro.manifest.state.env,
     )
 
 
 def fresh_workers(repro: Repro) -> Workers:
     """Starts two workers like `fresh_worker`'s. On CPU they are forks of a process that has compiled nothing."""
+    on_gpu = repro.manifest.hardware.device != "cpu"
     return Workers(
         launch_of(repro),
-        start_method="fork" if repro.manifest.hardware.device == "cpu" else "persistent",
+        start_method="persistent" if on_gpu else "fork",
         count=2,
         warm_up="built" if KINDS[repro.manifest.kind].is_timeout else "probed",
+        gpus=on_gpu,
+        variables=repro.manifest.state.env,
     )
 
 
@@ -97,4 +105,5 @@ def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Work
         count=count,
         warm_up="built" if build else "compiled",
         gpus=on_gpu,
+        variables=repro.manifest.state.env,
     )

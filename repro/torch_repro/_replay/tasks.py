@@ -1,6 +1,6 @@
 """The worker tasks that replay or inspect a case. `_torch/worker/handlers.py` has the function for each."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +23,10 @@ class CaseTask(Task[Result]):
     @property
     def user_code(self) -> Hashable:
         return self.case.code
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.case.state.env
 
 
 @dataclass(frozen=True)

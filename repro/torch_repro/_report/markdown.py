@@ -12,6 +12,12 @@ from torch_repro._replay.tasks import MisdeclaredOperator
 from torch_repro._store.manifest import Manifest
 
 _VERSIONS = "### Versions"
+_ABOUT_KERNEL = (
+    "**Triton's compiler fails on one generated kernel alone, so this bug belongs in "
+    "[Triton's tracker](https://github.com/triton-lang/triton/issues).** File `kernel.py`, below, there. It needs no "
+    "GPU, and exits with 10 while the bug is there. If the error says that the kernel is invalid, or uses what the GPU "
+    "lacks, then Inductor should not have generated it: report that to PyTorch."
+)
 
 
 def report_text(
@@ -21,8 +27,12 @@ def report_text(
     script: str,
     backends: Mapping[str, str],
     misdeclared: Sequence[MisdeclaredOperator] = (),
+    kernel: str = "",
 ) -> str:
-    """Gives the text of report.md. `backends` has the verdict of each backend that was tried."""
+    """Gives the text of report.md. `backends` has the verdict of each backend that was tried.
+
+    `kernel` is the text of kernel.py, if there is one.
+    """
     if misdeclared:
         return _misdeclared_text(manifest, failure, script, misdeclared)
     ops = ", ".join(map(code_span, dict.fromkeys(node.op for f in case.functions for node in f.nodes)))
@@ -43,6 +53,7 @@ def report_text(
             if manifest.blobs
             else []
         ),
+        *([_ABOUT_KERNEL, fenced(kernel, "python")] if kernel else []),
         "### Error logs",
         fenced(failure.detail or failure.summary),
         "### Ablation",

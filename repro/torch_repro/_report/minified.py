@@ -18,12 +18,15 @@ from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._replay.filing import write_repro
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._replay.tasks import Replay
+from torch_repro._report.kernel import kernel_script, may_come_from_triton
 from torch_repro._report.markdown import report_text
 from torch_repro._report.standalone import ScriptTrials, scripts_for
+from torch_repro._report.tasks import FindFailingKernel
 from torch_repro._store.manifest import Manifest
-from torch_repro._store.repro import REPORT, STANDALONE, STORAGES
+from torch_repro._store.repro import KERNEL, REPORT, STANDALONE, STORAGES
 from torch_repro._torch.compat import switches
 from torch_repro._workers.pool import Workers
+from torch_repro._workers.task import WorkerExit
 
 _UNVERIFIED = "# This script did not show the failure when it was written, though repro.py does.\n"
 _SIMPLER_BACKENDS = (switches.EAGER, switches.AUTOGRAD, switches.DECOMPOSING)
@@ -78,22 +81,44 @@ class MinifiedWriter:
             script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))
             script = script if works else _UNVERIFIED + script
             backends = ablation.result()
-            written = write_repro(directory, case, manifest(verdict, works), oracle.blobs).manifest
+            written = manifest(verdict, works)
+            kernel = self._kernel(directory, case, verdict.failure, written)
+            if kernel and written.minified:
+                written = replace(written, minified=replace(written.minified, kernel=True))
+            written = write_repro(directory, case, written, oracle.blobs).manifest
+            if kernel:
+                (directory / KERNEL).write_text(kernel, encoding="utf-8")
             (directory / STANDALONE).write_text(script, encoding="utf-8")
             misdeclared = misdeclared_operators(oracle.workers, case, oracle.blobs)
-            report = report_text(case, written, verdict.failure, script, backends, misdeclared)
+            report = report_text(case, written, verdict.failure, script, backends, misdeclared, kernel)
             (directory / REPORT).write_text(report, encoding="utf-8", errors="backslashreplace")
         return verdict
 
     def _script(self, directory: Path, case: Case, failure: Failure, manifest: Manifest) -> tuple[str, bool]:
         """Gives the simplest script that shows the failure and True, or else the simplest of all and False."""
-        place = directory.with_name(f"{directory.name}.scripts")
-        place.mkdir(parents=True, exist_ok=True)
+        place = _place_for_scripts(directory)
         for digest in case.blobs:
             self.oracle.blobs.copy(digest, place / STORAGES)
         scripts = functools.partial(scripts_for, case, self.oracle.trace(case) or Trace(), failure, manifest)
         trials = ScriptTrials(place / STANDALONE, self.fresh, self.oracle.workers)
         return trials.first_that_shows(failure, scripts)
+
+    def _kernel(self, directory: Path, case: Case, failure: Failure, manifest: Manifest) -> str:
+        """Gives the text of kernel.py, if Triton's compiler has the failure on one kernel alone, or else nothing."""
+        if not may_come_from_triton(case, failure):
+            return ""
+        oracle = self.oracle
+        found = oracle.workers.submit(
+            FindFailingKernel(SerializedCase.of(case, oracle.blobs)), oracle.timeouts
+        ).result()
+        if isinstance(found, WorkerExit):
+            judge.explain_exit(found).unless_broken()
+            found = found.provisional
+        if not found:
+            return ""
+        script = kernel_script(found, failure, manifest)
+        trials = ScriptTrials(_place_for_scripts(directory) / KERNEL, self.fresh, oracle.workers)
+        return script if trials.fails(script) else ""
 
     def _judge(self, serialized: SerializedCase, expected: Failure, replay_options: ReplayOptions) -> Verdict:
         """Gets a warm worker's verdict. A run that the machine spoiled is repeated, so that the report is stable."""
@@ -122,3 +147,9 @@ class MinifiedWriter:
             )
             found[name] = "reproduced" if is_wrong else verdict.value
         return found | {backend["python"] if isinstance(backend, dict) else backend: "reproduced"}
+
+
+def _place_for_scripts(directory: Path) -> Path:
+    place = directory.with_name(f"{directory.name}.scripts")
+    place.mkdir(parents=True, exist_ok=True)
+    return place

@@ -122,6 +122,7 @@ class Minified:
     bytes_before: int
     scrubbed: bool = False
     standalone: bool = field(default=False, metadata=_ALWAYS)
+    kernel: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,7 @@ MINIFIED = "minified"
 OTHERS = "others"
 ANALYSIS = "analysis"
 STANDALONE = "standalone.py"
+KERNEL = "kernel.py"
 REPORT = "report.md"
 
 _VERDICT_KEYS = ("stage", "kind", "signature", "state", "toolchain", "strict_accuracy", "check_str")

@@ -70,11 +70,10 @@ class LoadedRepro:
         return f"<{self.kind} repro of {self._case.size_in_words}, at {self.path}>"
 
     def _loaded(self) -> "Loaded":
-        import torch
-
         from torch_repro._torch.case.load import Loaded
+        from torch_repro._torch.compat import gpu
 
-        if self._case.device.startswith("cuda") and not torch.cuda.is_available():
+        if self._case.device.startswith("cuda") and not gpu.is_available():
             raise CannotJudge(f"{self.path} needs a GPU, and torch finds none here.")
         sys.path += [root for root in map(str, self._repro.import_roots) if root not in sys.path]
         try:

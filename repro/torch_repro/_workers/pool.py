@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Generic, Self
 
 from torch_repro._errors import CannotJudge, InternalError
@@ -36,35 +37,51 @@ class Pending(Generic[Result]):
             process.stop()
 
 
+@dataclass
+class _Slot:
+    """A place for one long-lived worker. `spare` is the next one, which warms up while this one works."""
+
+    gpu: str | None
+    process: WorkerProcess | None = None
+    spare: WorkerProcess | None = None
+
+
 class Workers:
     """A pool that runs up to `count` tasks at a time in worker processes.
 
     The start method `fork` forks a warm process for each task. A process that has started CUDA cannot be forked, so
-    `persistent` keeps one process in each of `count` slots, and replaces it after a fault.
+    `persistent` keeps one process in each of `count` slots, and replaces it after a fault. Only workers with `gpus`
+    see a GPU. `variables` are those that the tasks are expected to ask for.
 
     Workers die with the thread that made this object.
     """
 
     def __init__(
-        self, launch: Launch, start_method: StartMethod, count: int, warm_up: WarmUp, *, gpus: bool = False
+        self,
+        launch: Launch,
+        start_method: StartMethod,
+        count: int,
+        warm_up: WarmUp,
+        *,
+        gpus: bool = False,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self.count = count
         self._launch, self._warm_up = launch, warm_up
+        self._device, self._variables = "cuda" if gpus else "cpu", variables or {}
         self._threads = ThreadPoolExecutor(count)
         self._lock = threading.Lock()
         self._open: set[WorkerProcess] = set()
         self._closed = False
-        self._slots: queue.SimpleQueue[tuple[str | None, WorkerProcess | None]] = queue.SimpleQueue()
+        self._slots: queue.SimpleQueue[_Slot] = queue.SimpleQueue()
         self._parent: WorkerProcess | None = None
         if start_method == "fork":
-            self._parent = self._register(WorkerProcess.spawn(launch, start_method, warm_up))
+            self._parent = self._register(WorkerProcess.spawn(launch, start_method, warm_up, "cpu", {}))
         else:
             devices = launch.gpus() if gpus and count > 1 else []
             for slot in range(count):
                 gpu = devices[slot % len(devices)] if devices else None
-                self._slots.put(
-                    (gpu, self._register(WorkerProcess.spawn(launch, start_method, warm_up, gpu)))
-                )
+                self._slots.put(_Slot(gpu, self._spawn(gpu, self._variables)))
 
     def __enter__(self) -> Self:
         return self
@@ -138,20 +155,32 @@ class Workers:
     def _run_in_slot(
         self, task: Task[Result], timeouts: Mapping[str, float], pending: Pending[Result]
     ) -> Result | WorkerExit[Result]:
-        gpu, process = self._slots.get()
-        spoiled = True
+        slot, spoiled = self._slots.get(), True
         try:
-            if process and process.used and process.user_code != task.user_code:
-                self._discard(process)
-                process = None
-            process = process or self._register(
-                WorkerProcess.spawn(self._launch, "persistent", self._warm_up, gpu)
-            )
-            pending.process = process
+            process = pending.process = self._process_for(task, slot)
             result = process.run(task, timeouts)
-            spoiled = isinstance(result, WorkerExit) or task.spoils_worker(result)
+            spoiled = isinstance(result, WorkerExit) or process.damaged or task.spoils_worker(result)
             return result
         finally:
-            if spoiled and process:
+            if spoiled and slot.process:
+                self._discard(slot.process)
+                slot.process = None
+            self._slots.put(slot)
+
+    def _process_for(self, task: Task[Result], slot: _Slot) -> WorkerProcess:
+        if slot.process and slot.process.can_run(task):
+            return slot.process
+        variables = self._variables if task.variables is None else task.variables
+        spare = slot.spare if slot.spare and slot.spare.can_run(task) else None
+        for process in (slot.process, None if spare else slot.spare):
+            if process:
                 self._discard(process)
-            self._slots.put((gpu, None if spoiled else process))
+        slot.process = spare or self._spawn(slot.gpu, variables)
+        # A fault that has come once comes in most trials, and starting CUDA takes far longer than a trial.
+        slot.spare = self._spawn(slot.gpu, variables) if self._device != "cpu" else None
+        return slot.process
+
+    def _spawn(self, gpu: str | None, variables: Mapping[str, str]) -> WorkerProcess:
+        return self._register(
+            WorkerProcess.spawn(self._launch, "persistent", self._warm_up, self._device, variables, gpu)
+        )

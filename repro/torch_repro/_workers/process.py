@@ -36,27 +36,46 @@ class WorkerProcess:
         self.channel, self.output, self.child = channel, output, child
         self.pid = child.pid if child else None
         self.user_code: Hashable = None
-        self.used = self.stopped = False
+        self.variables: Mapping[str, str] = {}
+        self.used = self.stopped = self.damaged = False
 
     @classmethod
     def spawn(
-        cls, launch: Launch, start_method: StartMethod, warm_up: WarmUp, gpu: str | None = None
+        cls,
+        launch: Launch,
+        start_method: StartMethod,
+        warm_up: WarmUp,
+        device: str,
+        variables: Mapping[str, str],
+        gpu: str | None = None,
     ) -> "WorkerProcess":
+        """Starts a worker for a type of device. `gpu` is the one GPU that it sees, if not all."""
         ours, theirs = socket.socketpair()
         output = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
             child = subprocess.Popen(
                 launch.command(
-                    "torch_repro._torch.worker.server", theirs.fileno(), start_method, warm_up, os.getpid()
+                    "torch_repro._torch.worker.server",
+                    theirs.fileno(),
+                    start_method,
+                    warm_up,
+                    device,
+                    os.getpid(),
                 ),
-                env=launch.variables(gpu),
+                env=launch.variables(gpu) | dict(variables),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 process_group=0,
             )
-        return cls(Channel(ours), output, child)
+        process = cls(Channel(ours), output, child)
+        process.variables = variables
+        return process
+
+    def can_run(self, task: Task[Result]) -> bool:
+        has_other_code = self.used and self.user_code != task.user_code
+        return not has_other_code and task.variables in (None, self.variables)
 
     def run(self, task: Task[Result], timeouts: Mapping[str, float]) -> Result | WorkerExit[Result]:
         """Sends a task and waits for its result, or for the worker to die or hang.
@@ -80,6 +99,8 @@ class WorkerProcess:
                         pass
                     case "provisional", provisional:
                         pass
+                    case "damaged", _:
+                        self.damaged = True
                     case "log", record:
                         log.handle(record)
                     case "returned", result:

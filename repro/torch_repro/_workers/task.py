@@ -1,6 +1,6 @@
 """What a worker is sent, and what comes back if it does not answer."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -31,6 +31,14 @@ class Task(Generic[Result]):
         """Identifies the user's code that the task loads.
 
         A process cannot unload that code, so tasks that differ here never share a process.
+        """
+        return None
+
+    @property
+    def variables(self) -> Mapping[str, str] | None:
+        """The environment variables that a long-lived worker must have had from its start, or None if any will do.
+
+        CUDA and cuBLAS read theirs once.
         """
         return None
 

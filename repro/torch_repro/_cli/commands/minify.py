@@ -12,7 +12,7 @@ from torch_repro._cli.progress import showing_progress
 from torch_repro._cli.terminal import Outcome, say, shown
 from torch_repro._cli.variant_flags import add_variant_flags, open_failure
 from torch_repro._errors import Exit, ReproError, as_repro_error
-from torch_repro._store.repro import STANDALONE, find_repros
+from torch_repro._store.repro import KERNEL, STANDALONE, find_repros
 from torch_repro._words import byte_size, count
 
 if TYPE_CHECKING:
@@ -107,6 +107,11 @@ def outcome_of(result: "Result") -> Outcome:
         *([] if record.standalone else [f"{STANDALONE} does not show the failure; repro.py does."]),
         *(f"Another failure: {shown(path)}" for path in result.others),
         *(disclosure_lines(result.kept) if record.scrubbed else []),
+        *(
+            [f"Triton alone fails on one kernel: {shown(result.repro.path / KERNEL)}"]
+            if record.kernel
+            else []
+        ),
         f"Result: {shown(result.repro.path / STANDALONE)}",
     ]
     return Outcome(Exit.OK, "\n".join(lines), data)

@@ -3,7 +3,7 @@
 from torch_repro._failures.kind import FailureKind, ScriptFacts
 
 _CHECK = """\
-child = multiprocessing.get_context("fork").Process(target=lambda: run(compiled))
+child = {child}
 child.start()
 child.join()
 if child.exitcode == -signal.{signal}:
@@ -18,6 +18,7 @@ class Crash(FailureKind):
     # A stray write may hit nothing that the program needs.
     can_go_unnoticed = True
     signature_tells_bugs_apart = False
+    needs_child_process = True
 
     def script_check(self, facts: ScriptFacts) -> str:
-        return _CHECK.format(signal=facts.signal, after_child=facts.after_child)
+        return _CHECK.format(signal=facts.signal, child=facts.child, after_child=facts.after_child)

@@ -8,7 +8,7 @@ from torch_repro._failures.kind import FailureKind, ScriptFacts
 _COMPILE_SECONDS = 30
 
 _CHECK = """\
-child = multiprocessing.get_context("fork").Process(target=lambda: run(compiled))
+child = {child}
 child.start()
 child.join({seconds})
 if child.is_alive():
@@ -23,8 +23,11 @@ class Hang(FailureKind):
     title = "Hang"
     is_timeout = True
     signature_tells_bugs_apart = False
+    needs_child_process = True
 
     def script_check(self, facts: ScriptFacts) -> str:
         return _CHECK.format(
-            seconds=math.ceil(facts.timeout or 0) + _COMPILE_SECONDS, after_child=facts.after_child
+            seconds=math.ceil(facts.timeout or 0) + _COMPILE_SECONDS,
+            child=facts.child,
+            after_child=facts.after_child,
         )

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import textwrap
 
 from torch_repro._case.case import Case
 from torch_repro._case.printer import string
@@ -20,11 +21,28 @@ def check_text(case: Case, failure: Failure, manifest: Manifest, printed: str, *
 
     `exact` makes the comparison as tight as the error is small. `printed` is as for `scripts_for`.
     """
+    tolerance = _tolerance(case, failure.gap, exact)
+    # Importing Inductor may ask for the GPU, and CUDA cannot be used in a fork after that.
+    return _check(failure, manifest, "run(compiled)", tolerance, printed, forks=case.device == "cpu")
+
+
+def kernel_check_text(failure: Failure, manifest: Manifest) -> str:
+    """Writes the check of kernel.py, whose failure is one of compiling."""
+    return _check(failure, manifest, "compile_kernel()", "", "", forks=True)
+
+
+def _check(
+    failure: Failure, manifest: Manifest, call: str, tolerance: str, printed: str, *, forks: bool
+) -> str:
     is_repeated = manifest.attempts > 1
     facts = ScriptFacts(
+        call=call,
+        child=f'multiprocessing.get_context("fork").Process(target=lambda: {call})'
+        if forks
+        else 'multiprocessing.get_context("spawn").Process(target=in_child)',
         signal=failure.signature.signal,
         timeout=manifest.timeout,
-        tolerance=_tolerance(case, failure.gap, exact),
+        tolerance=tolerance,
         error_text=string(_error_text(failure, printed)),
         after_child="if child.exitcode:\n    sys.exit(11)"
         if is_repeated
@@ -32,7 +50,9 @@ def check_text(case: Case, failure: Failure, manifest: Manifest, printed: str, *
     )
     check = failure.traits.script_check(facts)
     if is_repeated:
-        return f"for _ in range({manifest.attempts}):\n    " + check.replace("\n", "\n    ")
+        check = f"for _ in range({manifest.attempts}):\n{textwrap.indent(check, '    ')}"
+    if failure.traits.needs_child_process and not forks:
+        return f'\n\ndef in_child():\n    {call}\n\n\nif __name__ == "__main__":\n{textwrap.indent(check, "    ")}'
     return check
 
 

@@ -28,7 +28,7 @@ _STANDARD_MODULES = (
 
 def imports_text(case: Case, body: str) -> str:
     """Gives the import statements that `body`, the rest of the script, needs."""
-    standard = [f"import {name}" for name in _STANDARD_MODULES if re.search(rf"(?<![\w.]){name}\.", body)]
+    standard = standard_imports(body)
     named = [
         *(line for line in import_lines(case) if line not in standard and line != "import math"),
         *(f"import {module}" for module in _modules_without_import(case)),
@@ -38,6 +38,10 @@ def imports_text(case: Case, body: str) -> str:
     if re.search(r"\bv1\.", body):
         named.append("from torch_repro import v1")
     return "\n\n".join("\n".join(lines) for lines in (standard, dict.fromkeys(named)))
+
+
+def standard_imports(body: str) -> list[str]:
+    return [f"import {name}" for name in _STANDARD_MODULES if re.search(rf"(?<![\w.]){name}\.", body)]
 
 
 def _modules_without_import(case: Case) -> Iterator[str]:

@@ -14,8 +14,10 @@ from torch_repro._case.graph import Ref, substitution
 from torch_repro._case.higher_order import operator_of
 from torch_repro._case.inputs import needs
 from torch_repro._case.printer import expression, string
+from torch_repro._case.settings import calls_before_cuda_graph_replay
 from torch_repro._case.trace import Trace
 from torch_repro._failures.failure import Failure
+from torch_repro._failures.phases import RUN
 from torch_repro._report.standalone.checks import check_text
 from torch_repro._report.standalone.function import function_text
 from torch_repro._report.standalone.imports import imports_text
@@ -78,6 +80,7 @@ class _Script:
             self._function(),
             *self._helpers(),
             self._run(),
+            *self._run_on_gpu(),
             "\n".join(ending),
         ]
         body = "\n\n\n".join(blocks)
@@ -229,14 +232,38 @@ class _Script:
                 *self._backward(),
                 f"return {', '.join(['result', *changed, *gradients])}",
             ]
+        own_name = "run_once" if self._run_on_gpu() else "run"
         sizes = "".join(f", {name}={symbol.value}" for name, symbol in case.symbols.items())
         hints = ", ".join(f"{name}={s.hint}" for name, s in case.symbols.items() if s.hint is not None)
         if hints:
             sizes += ", first=False"
             lines.insert(
-                0, f"if not first:\n        run(function, {hints}, first=True)  # compiles for other sizes"
+                0,
+                f"if not first:\n        {own_name}(function, {hints}, first=True)  # compiles for other sizes",
             )
-        return "\n    ".join([f"def run(function{sizes}):", *lines])
+        return "\n    ".join([f"def {own_name}(function{sizes}):", *lines])
+
+    def _run_on_gpu(self) -> list[str]:
+        """Gives a `run` around `run_once`, if the script has to wait for the GPU or reach a CUDA graph's replay."""
+        earlier_calls = calls_before_cuda_graph_replay(self.case.state)
+        waits = (
+            self.case.device != "cpu"
+            and not self.failure.traits.is_wrong_result
+            and self.failure.signature.phase == RUN
+        )
+        lines = ["def run(function):"]
+        if earlier_calls:
+            lines += [
+                f"for _ in range({earlier_calls + 1}):  # A CUDA graph is warmed up, recorded, and then replayed.",
+                "    torch.compiler.cudagraph_mark_step_begin()",
+                "    result = run_once(function)",
+            ]
+        else:
+            lines.append("result = run_once(function)")
+        lines += [
+            "torch.cuda.synchronize()  # A kernel's fault is raised only when the GPU is waited for."
+        ] * waits
+        return ["\n    ".join([*lines, "return result"])] if earlier_calls or waits else []
 
     def _calls(self, operators: tuple[str, ...]) -> bool:
         nodes = (node for function in self.case.functions for node in function.nodes)

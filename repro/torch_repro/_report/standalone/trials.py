@@ -38,6 +38,11 @@ class ScriptTrials:
                 return text, True
         return texts[0], False
 
+    def fails(self, text: str) -> bool:
+        """Tells whether a script exits with 10. It is for one that has no eager form to compare with."""
+        self.path.write_text(text, encoding="utf-8")
+        return self._outcome(self._start(compiling=True), compiling=True) == Exit.FAILED
+
     def _trial(self, text: str, failure: Failure) -> tuple[bool, str]:
         """Tells whether a script shows the failure. Also gives its traceback, if the script did not recognize it."""
         self.path.write_text(text, encoding="utf-8")

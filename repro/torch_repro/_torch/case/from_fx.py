@@ -134,25 +134,30 @@ class Converter:
                     self.references.note_group(argument)
         if not node.op.startswith("triton_kernel_wrapper"):
             return node
-        kernel = self._triton_kernel(ops.triton_kernel(node.kwargs["kernel_idx"]))
         constants = self.references.argument(ops.triton_constants(node.kwargs["constant_args_idx"]))
         resolved = {
-            "kernel_idx": Build("v1.triton_kernel", (kernel,)),
+            "kernel_idx": self._triton_kernel(ops.triton_kernel(node.kwargs["kernel_idx"])),
             "constant_args_idx": Build("v1.triton_constants", (constants,)),
         }
         return replace(node, kwargs=node.kwargs | resolved)
 
-    def _triton_kernel(self, kernel: Any) -> Any:
+    def _triton_kernel(self, kernel: Any) -> Build:
         function = kernel
         while hasattr(function, "fn"):
             function = function.fn
         # Triton's decorators return wrapper objects, which are bound to the name of the function inside.
-        if not hasattr(sys.modules.get(function.__module__), function.__name__):
+        if not (named := getattr(sys.modules.get(function.__module__), function.__name__, None)):
             raise UnsavableError(
                 f"the Triton kernel {function.__qualname__} is not defined at the top level of its module",
                 "Move its definition there",
             )
-        return Ref(self.references.code.member(function.__module__, function.__name__))
+        name = Ref(self.references.code.member(function.__module__, function.__name__))
+        if named is kernel:
+            return Build("v1.triton_kernel", (name,))
+        # The program has wrapped it under another name. Dynamo does so too, for `num_warps=` and for heuristics.
+        return Build(
+            "v1.triton_kernel", (name,), {"autotune": self.references.argument(ops.autotuning_of(kernel))}
+        )
 
 
 class _Inliner(torch.fx.Tracer):

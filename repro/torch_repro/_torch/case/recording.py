@@ -16,21 +16,22 @@ from torch_repro._torch.case.from_fx import Converter, compiled_function_of
 from torch_repro._torch.case.object_names import ObjectNames
 from torch_repro._torch.case.save import save_storage, save_values
 from torch_repro._torch.case.user_code import saving
-from torch_repro._torch.compat import groups, settings, symbols, tensors
+from torch_repro._torch.compat import gpu, groups, settings, symbols, tensors
 from torch_repro._torch.compat.backends import Backend
-
-
-def generator_states() -> dict[str, torch.Tensor]:
-    cuda = {"cuda": torch.cuda.get_rng_state()} if torch.cuda.is_initialized() else {}
-    return {"cpu": torch.get_rng_state(), **cuda}
 
 
 @dataclass(frozen=True)
 class StateBefore:
-    """What a call changes, as it was when this was made: the random generators, and copies of some storages."""
+    """What a call changes, as it was before the call: copies of some storages, and the random generators.
+
+    `is_lost` says that a kernel's fault has made the GPU's memory unreadable, so that values must be made up. If the
+    arguments are gone too, and the fake ones stand for them, `shape_key` has the sizes that they had.
+    """
 
     storages: dict[int, torch.UntypedStorage] = field(default_factory=dict)
-    generators: dict[str, torch.Tensor] = field(default_factory=generator_states)
+    generators: dict[str, torch.Tensor] = field(default_factory=dict)
+    is_lost: bool = False
+    shape_key: tuple[int, ...] = ()
 
 
 class CollectiveResult(NamedTuple):
@@ -53,6 +54,9 @@ class Recording:
         self.function = compiled_function_of(module)
         placeholders = module.graph.find_nodes(op="placeholder")
         fakes = [_traced_value(node, example) for node, example in zip(placeholders, examples, strict=True)]
+        self.fake_arguments = fakes
+        values = tensors.tensors_in([symbols.example_of(node) for node in module.graph.nodes] + fakes)
+        self.gpu = next((value.device for value in values if value.device.type == "cuda"), None)
         self._facts, self._guards = symbols.facts_of([size for fake in fakes for size in _sizes(fake)])
         self._dims = [[symbols.size_expression(size) for size in _sizes(fake)] for fake in fakes]
         symbol_nodes = {
@@ -133,9 +137,23 @@ class Recording:
                 bound[name] = sizes[position]
         return bound
 
+    def state_now(self, storages: dict[int, torch.UntypedStorage] | None = None) -> StateBefore:
+        """Returns the state of the generators that the graph can draw from, with these copies of storages."""
+        generators = {
+            "cpu": torch.get_rng_state(),
+            "cuda": gpu.generator_state(self.gpu) if self.gpu else None,
+        }
+        return StateBefore(
+            storages or {}, {name: item for name, item in generators.items() if item is not None}
+        )
+
+    def synchronize(self) -> None:
+        if self.gpu:
+            gpu.synchronize(self.gpu)
+
     def case(self, arguments: Sequence[Any], blobs: Blobs, before: StateBefore | None = None) -> Case:
         """Saves a call's inputs, and returns its case. Pass `before` if the call has already run."""
-        before = before or StateBefore()
+        before = before or self.state_now()
         bound = self._bind(arguments)
         inputs: dict[str, Input] = {}
         for name, facts in self._facts.items():
@@ -147,10 +165,15 @@ class Recording:
         arguments = [None if i in self._passed_through else item for i, item in enumerate(arguments)]
         values = {name: value for name, value in zip(params, arguments, strict=True) if name not in sizes}
         namer = Namer.beside(replace(self._case, inputs=inputs | dict.fromkeys(self._attributes, Symbol(0))))
-        inputs |= save_values(self._attributes | values, blobs, namer, self.references, before.storages)
+        inputs |= save_values(
+            self._attributes | values, blobs, namer, self.references, before.storages, made_up=before.is_lost
+        )
         for name, dims in zip(params, self._dims, strict=True):
             if name not in sizes and any(isinstance(dim, str) for dim in dims):
                 inputs[name] = made_symbolic(inputs[name], dims, sizes)
+        for name, value in zip(self._symbol_positions, before.shape_key, strict=False):
+            if isinstance(symbol := inputs[name], Symbol) and symbol.value != value:
+                inputs[name] = replace(symbol, value=value, hint=self._facts[name].hint)
         code = self.references.code
         guards = tuple(guard for guard in self._guards if set(symbols_in(guard)) <= set(sizes))
         case = replace(self._case, inputs=inputs, guards=guards, imports=code.imports, prelude=code.prelude)

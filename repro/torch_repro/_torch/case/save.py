@@ -76,13 +76,16 @@ def save_values(
     namer: Namer,
     references: ObjectNames,
     earlier: Mapping[int, torch.UntypedStorage] | None = None,
+    *,
+    made_up: bool = False,
 ) -> dict[str, Input]:
     """Writes the values' data to `blobs`, and returns their declarations.
 
     Tensors that share a storage stay aliased. A fake tensor has no values, so it is declared with generated ones.
     `earlier` has copies to save in the place of storages that have changed, by `tensors.storage_identity`.
+    With `made_up`, no tensor is read but the CPU's scalars.
     """
-    return _Saver(values, blobs, namer, references, earlier or {}).declared
+    return _Saver(values, blobs, namer, references, earlier or {}, made_up).declared
 
 
 class _Saver:
@@ -93,9 +96,10 @@ class _Saver:
         namer: Namer,
         references: ObjectNames,
         earlier: Mapping[int, torch.UntypedStorage],
+        made_up: bool,
     ) -> None:
         self.declared: dict[str, Input] = {}
-        self._earlier = earlier
+        self._earlier, self._made_up = earlier, made_up
         self._blobs, self._namer, self._references = blobs, namer, references
         self._storages: dict[int, tuple[str, int, bool]] = {}
         self._sharing: dict[int, list[torch.Tensor]] = defaultdict(list)
@@ -141,7 +145,7 @@ class _Saver:
             inner, context = tensors.unwrap(tensor)
             cls, context = self._references.argument((type(tensor), context))
             return layout_of(tensor, Wrapper(cls, self._argument(inner), context))
-        if tensors.is_fake(tensor):
+        if tensors.is_fake(tensor) or (self._made_up and (tensor.dim() or not tensor.is_cpu)):
             return layout_of(tensor, Randn(len(self.declared)) if tensor.is_floating_point() else Full(0))
         if not tensors.has_memory(tensor):
             raise UnsavableError(

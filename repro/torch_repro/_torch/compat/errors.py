@@ -6,11 +6,20 @@ from types import FrameType
 
 from torch._dynamo import exc
 from torch._inductor import exc as inductor
+from torch._inductor.compile_worker.subproc_pool import SubprocException
 from torch.utils.checkpoint import _StopRecomputationError
 
 _WRAPPERS = (exc.BackendCompilerFailed, inductor.InductorError, inductor.LoweringException)
 _COMPILING = {"_compile_fx_inner", "bw_compiler", "_wrapped_bw_compiler", "call_user_compiler"}
-_BUILDING = ("codecache.py", "cpp_builder.py", "cpu_vec_isa.py", "compile_tasks.py", "async_compile.py")
+_BUILDING = (
+    "codecache.py",
+    "cpp_builder.py",
+    "cpu_vec_isa.py",
+    "compile_tasks.py",
+    "async_compile.py",
+    "triton_heuristics.py",
+    "triton_helpers.py",
+)
 
 # Frames that only pass a call along. They differ between a program and its replay.
 _PLUMBING = (
@@ -88,6 +97,11 @@ def ends_recomputation(error: BaseException) -> bool:
 
 def compiler_output(error: BaseException) -> str | None:
     return str(error.output) if isinstance(error, inductor.CppCompileError) else None
+
+
+def traceback_from_pool(error: BaseException) -> str | None:
+    """Returns the printed traceback of an error that was raised in Inductor's pool of compilers."""
+    return str(error.details) if isinstance(error, SubprocException) else None
 
 
 def lacks_compiler(error: BaseException) -> bool:

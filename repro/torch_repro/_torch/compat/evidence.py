@@ -103,6 +103,12 @@ def suspects(error: BaseException, kernels: list[Kernel]) -> list[str]:
         sources = [Path(part) for part in getattr(cause, "cmd", ()) if part.endswith(".cpp")]
         built = _body(sources[0].read_text()) if sources and sources[0].exists() else ""
         return sorted({name for kernel in kernels if _body(kernel.source) in built for name in kernel.nodes})
+    # Inductor compiles each Triton kernel in a function that has its name.
+    compiling = {
+        name for frame in errors.frames(cause) if isinstance(name := frame.f_locals.get("kernel_name"), str)
+    }
+    if nodes := sorted({name for kernel in kernels if kernel.name in compiling for name in kernel.nodes}):
+        return nodes
     for frame in (frame for link in reversed(errors.chain(error)) for frame in reversed(errors.frames(link))):
         names = sorted({name for value in list(frame.f_locals.values()) for name in origins(value)})
         if 0 < len(names) <= _MOST_SUSPECTS:

@@ -60,6 +60,33 @@ def triton_constants(index: int) -> dict[str, Any]:
     return dict(_triton_side_table().get_constant_args(index))
 
 
+def autotuning_of(kernel: Any) -> dict[str, Any]:
+    """Returns the arguments of a kernel's `triton.autotune` as plain data, or nothing if it is not autotuned."""
+    if not hasattr(kernel, "configs"):
+        return {}
+    configs = [
+        {"kwargs": config.kwargs}
+        | {name: value for name, value in config.all_kwargs().items() if name not in config.kwargs}
+        for config in kernel.configs
+    ]
+    kept = {
+        name: list(names) for name in ("reset_to_zero", "restore_value") if (names := getattr(kernel, name))
+    }
+    return {"configs": configs, "key": list(kernel.keys), **kept}
+
+
+def with_autotuning(kernel: Any, autotuning: dict[str, Any]) -> Any:
+    """Returns the jitted function inside `kernel`, autotuned as `autotuning_of` has described."""
+    import triton
+
+    while not isinstance(kernel, triton.JITFunction):
+        kernel = kernel.fn
+    if not autotuning:
+        return kernel
+    configs = [triton.Config(**config) for config in autotuning["configs"]]
+    return triton.autotune(**autotuning | {"configs": configs})(kernel)
+
+
 def register_triton_kernel(kernel: Any) -> int:
     return int(_triton_side_table().add_kernel(kernel))
 

@@ -13,14 +13,14 @@ from typing import Any
 import torch
 
 from torch_repro._store.manifest import Hardware, Toolchain
-from torch_repro._torch.compat import settings
+from torch_repro._torch.compat import gpu, settings
 from torch_repro._torch.compat.patch import patched
 
 _STARTING_THREADS = torch.get_num_threads()
 
 
 def toolchain() -> Toolchain:
-    cudnn = torch.backends.cudnn.version() if torch.cuda.is_initialized() else None
+    cudnn = torch.backends.cudnn.version() if gpu.has_started() else None
     try:
         triton = importlib.metadata.version("triton")
     except importlib.metadata.PackageNotFoundError:
@@ -33,8 +33,7 @@ def hardware(device: str) -> Hardware:
     isa = torch.backends.cpu.get_cpu_capability().lower()
     if not device.startswith("cuda"):
         return Hardware(device.partition(":")[0], isa)
-    major, minor = torch.cuda.get_device_capability(device)
-    return Hardware("cuda", isa, torch.cuda.get_device_name(device), f"{major}.{minor}")
+    return Hardware("cuda", isa, *gpu.name_and_capability(device))
 
 
 def import_compiler() -> None:
@@ -82,19 +81,24 @@ def warm_up(*, build: bool) -> None:
         _compile_addition(1)
 
 
-def build_a_new_kernel() -> None:
+def warm_up_gpu() -> None:
+    """Starts CUDA, and builds one Triton kernel with its launcher. The process cannot be forked afterwards."""
+    _compile_addition(1, "cuda")
+
+
+def build_a_new_kernel(device: str) -> None:
     """Builds and loads a kernel that no cache has. Raises if the toolchain cannot."""
-    _compile_addition(float(uuid.uuid4().int % 10**12))
+    _compile_addition(float(uuid.uuid4().int % 10**12), device)
 
 
-def _compile_addition(constant: float) -> None:
+def _compile_addition(constant: float, device: str = "cpu") -> None:
     from torch._inductor.compile_fx import compile_fx
 
     def sample(x: torch.Tensor) -> tuple[torch.Tensor]:
         return (x + constant,)
 
     with settings.settings(settings.NO_GRAPH_CACHES), torch.no_grad():
-        compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2)])
+        compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2, device=device)])
 
 
 def lost_vector_instructions() -> bool:
@@ -119,9 +123,3 @@ def as_newly_started(*, compiling: bool) -> None:
 
 def reset_compiler() -> None:
     torch._dynamo.reset()
-
-
-def synchronize() -> None:
-    """Waits for the GPU, so that a fault on the device is reported for the graph that caused it."""
-    if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
-        torch.cuda.synchronize()

@@ -13,7 +13,7 @@ import torch
 from torch_repro._errors import CannotJudge, MachineFault
 from torch_repro._failures import messages
 from torch_repro._logs import log
-from torch_repro._torch.compat import errors
+from torch_repro._torch.compat import errors, gpu
 
 _EXHAUSTED = (errno.ENOSPC, errno.ENOMEM, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.EAGAIN)
 _UNUSABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
@@ -41,6 +41,14 @@ def machine_fault(error: BaseException) -> str | None:
     return next(filter(None, map(_fault, errors.causes(error))), None)
 
 
+def fault_of_machine_or_gpu(error: BaseException) -> str | None:
+    """As `machine_fault`, for an error in a step of our own. No such step can go on once a kernel has faulted."""
+    if fault := machine_fault(error):
+        return fault
+    lost = gpu.lost_context()
+    return lost and f"A kernel's fault left the GPU unusable before the results were compared: {lost}."
+
+
 def _fault(error: BaseException) -> str | None:
     if isinstance(error, CannotJudge):
         return str(error)
@@ -50,6 +58,8 @@ def _fault(error: BaseException) -> str | None:
     text = str(error) if output is None else output
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return f"The machine ran out of memory: {messages.error_line(error)}"
+    if on_gpu := gpu.machine_fault(text):
+        return f"{on_gpu[0]}: {messages.first_line(on_gpu[1])}"
     if found := _FAULT_TEXT.search(text):
         line = next(line for line in text.splitlines() if found[0] in line)
         return f"The machine ran out of memory or disk, or refused access: {messages.first_line(line)}"
@@ -67,6 +77,6 @@ def tolerating_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if fault := machine_fault(error):
+        if fault := fault_of_machine_or_gpu(error):
             raise MachineFault(fault) from None
         log.debug("Going on without an optional step.", exc_info=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch_repro._capture import events
 from torch_repro._failures.phases import RUN
-from torch_repro._torch.compat import errors, hooks, process, tensors
+from torch_repro._torch.compat import errors, gpu, hooks, tensors
 from torch_repro._torch.hooks.connection import Connection
 from torch_repro._torch.hooks.graphs import Call
 
@@ -74,7 +74,8 @@ class BackwardWatch:
         events.SLOT.pack_into(slot, 0, *last.id, events.BACKWARD)
         try:
             result = backward()
-            process.synchronize()
+            for call in reached:
+                call.graph.recording.synchronize()
         except Exception as error:
             for call in _blamed(roots, error):
                 call.fail(error, RUN, after_saving=lambda call=call: report_backward(call))  # type: ignore[misc]
@@ -117,5 +118,8 @@ def _blamed(roots: Any, error: Exception) -> list[Call]:
     calls = _calls_reachable_from(roots)
     raising = [call for call, node in calls if any(node is context for context in contexts)]
     compiled = hooks.compiled_autograd_is_on() or errors.came_from_compiling(error)
+    if gpu.kernel_fault(error):
+        # It surfaces late, so the node that raised it means nothing.
+        return [call for call, _ in calls if call.saved or call.arguments]
     candidates = raising or [call for call, _ in calls if compiled]
     return [call for call in candidates if call.saved or call.arguments]

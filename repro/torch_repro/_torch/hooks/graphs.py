@@ -14,6 +14,8 @@ from torch_repro._capture.events import CallId
 from torch_repro._case.case import Case
 from torch_repro._case.edit import Namer
 from torch_repro._case.inputs import Constant, Input
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.kinds.runtime_error import KERNEL_FAULT
 from torch_repro._logs import log
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature
@@ -21,7 +23,7 @@ from torch_repro._torch.case.object_names import ObjectNames
 from torch_repro._torch.case.recording import Recording, StateBefore
 from torch_repro._torch.case.save import save_values
 from torch_repro._torch.case.user_code import UnsavableError
-from torch_repro._torch.compat import groups, process, settings, tensors
+from torch_repro._torch.compat import gpu, groups, process, settings, tensors
 from torch_repro._torch.errors.machine import machine_fault
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.hooks.connection import Connection
@@ -32,6 +34,7 @@ FALLBACK = "_torch_repro_fallback"
 _REPORTED = "_torch_repro_reported"
 _SAVED_LATE = "The inputs were saved after the error, so they include any in-place changes made before it."
 _MADE_UP = "The backward graph had freed its inputs by the time of the error, so their values are made up."
+_LOST = "The GPU's memory could not be read after the fault, so the inputs' values are made up."
 
 
 def cannot_be_saved(what: str, function: str, error: Exception) -> str:
@@ -49,6 +52,7 @@ class Graph:
     def __init__(self, number: int, recording: Recording, connection: Connection) -> None:
         self.number, self.recording, self.connection = number, recording, connection
         self.calls = 0
+        self.last_shape_key: tuple[int, ...] = ()
         self.compiled_with: tuple[Call, list[tuple[int, int]]] | None = None
         self.failures: set[Signature] = set()
         self.schedule = Schedule(recording, connection.options, self.note)
@@ -116,6 +120,9 @@ class Call:
             if failure.signature in self.graph.failures or was_reported(error):
                 return
             self.graph.failures.add(failure.signature)
+            if failure.signature.type == KERNEL_FAULT and not self.saved:
+                self._suspect(failure, after_saving)
+                return
             setattr(error, _REPORTED, True)
             if fault := machine_fault(error):
                 reason = f"call {self.id.call} failed through no fault of the compiler. {fault}"
@@ -131,6 +138,16 @@ class Call:
                 self.save_fallback(*fallback)
             self.case = None
             self.graph.connection.send(events.Failed(self.id, failure))
+
+    def _suspect(self, failure: Failure, after_saving: Callable[[], None]) -> None:
+        """Reports a kernel's fault that this call may have had. It was not waited for, so only a replay can tell."""
+        recording = self.graph.recording
+        lost = StateBefore(is_lost=True, shape_key=self.graph.last_shape_key)
+        self._send(
+            recording, self.arguments or recording.fake_arguments, (_LOST,), replacing=True, before=lost
+        )
+        after_saving()
+        self.graph.connection.send(events.Failed(self.id, failure, is_suspect=True))
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
@@ -148,7 +165,8 @@ class Call:
         replacing: bool,
         before: StateBefore | None = None,
     ) -> Case:
-        process.synchronize()
+        if not (before and before.is_lost):
+            recording.synchronize()
         with tensors.unobserved():
             case = recording.case(arguments, self.blobs, before)
         snapshot = snapshot_of(case, recording.references, notes)
@@ -162,7 +180,7 @@ def snapshot_of(case: Case, references: ObjectNames, notes: tuple[str, ...]) -> 
         references.code.user_modules,
         (*references.notes, *notes, *_running_test()),
         settings.simple_settings(),
-        _toolchain(torch.cuda.is_initialized()),
+        _toolchain(gpu.has_started()),
         process.hardware(case.device),
         groups.rank(),
         groups.world_size(),

@@ -99,7 +99,7 @@ class _WatchedCall:
         self._gradients: list[Any] = []
         self._nodes_left = 0
         self._found_in_gradients: set[_Place] = set()
-        self._before = StateBefore(self._copies())
+        self._before = call.graph.recording.state_now(self._copies())
 
     def _copies(self) -> dict[int, torch.UntypedStorage]:
         written = (self._arguments[position] for position in self._watch.written)
@@ -181,7 +181,7 @@ class _WatchedCall:
         )
         if due := self._due(self._watch.backward, places):
             self._report(NonFiniteValue(due[2]), None, self._gradients)
-        self._arguments, self._gradients, self._before = (), [], StateBefore({}, {})
+        self._arguments, self._gradients, self._before = (), [], StateBefore()
 
     def _report(self, value: NonFiniteValue, outputs: Any, gradients: list[Any] | None = None) -> None:
         call, saved_ahead = self.call, self.call.saved

@@ -1,9 +1,11 @@
 """Watches the compiler inside one of the program's processes."""
 
+import atexit
 import contextlib
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,9 +19,9 @@ from torch_repro._failures.phases import COMPILE, LOAD, RUN
 from torch_repro._replay.tasks import NonFiniteKind
 from torch_repro._torch.case.from_fx import compiled_function_of, origin_of
 from torch_repro._torch.case.recording import Recording
-from torch_repro._torch.compat import errors, groups, hooks, process, symbols, tensors, traced_functions
+from torch_repro._torch.compat import errors, gpu, groups, hooks, symbols, tensors, traced_functions
 from torch_repro._torch.compat.backends import Backend, Compiled
-from torch_repro._torch.hooks.backward import BackwardWatch
+from torch_repro._torch.hooks.backward import BackwardWatch, report_backward
 from torch_repro._torch.hooks.collectives import CollectiveRecorder
 from torch_repro._torch.hooks.connection import Connection
 from torch_repro._torch.hooks.function_names import name_of, watching_uncompiled
@@ -34,6 +36,7 @@ _sessions: list["Session"] = []
 def activate() -> None:
     if address := os.environ.get(events.ADDRESS_VARIABLE):
         _never_closed.enter_context(watching(address))
+        atexit.register(lambda: _sessions[-1].ended_with(getattr(sys, "last_value", None)))
 
 
 @contextlib.contextmanager
@@ -43,7 +46,11 @@ def watching(address: str) -> Iterator[None]:
     _sessions.append(session)
     try:
         with hooks.watching(session), watching_uncompiled(session.ran_in_eager), contextlib.closing(session):
-            yield
+            try:
+                yield
+            except Exception as error:
+                session.ended_with(error)
+                raise
     finally:
         _sessions.remove(session)
 
@@ -68,6 +75,7 @@ class Session:
         self._numbers = itertools.count(1)
         self._watched_as_aten: set[object] = set()
         self._names: dict[object, tuple[str, str]] = {}
+        self._graphs: list[Graph] = []
         self._nan_watches: dict[int, NanWatch] = {}
         self._reported_kinds: set[NonFiniteKind] = set()
         self._thread, self._lock, self._backward = _ThreadState(), threading.Lock(), BackwardWatch()
@@ -96,6 +104,16 @@ class Session:
             return []
         self._backward.finish_all()
         return self._connection.send(events.Settle(), wait=True) or []
+
+    def ended_with(self, error: BaseException | None) -> None:
+        """If the program ended with a kernel's fault that no saved call had, suspects each graph's last call."""
+        if not isinstance(error, Exception) or not self._connection or was_reported(error):
+            return
+        if gpu.kernel_fault(errors.chain(error)[-1]):
+            for graph in reversed(self._graphs):
+                if graph.calls and graph.connection is self._connection:
+                    call = Call(graph, graph.calls, ())
+                    call.fail(error, RUN, after_saving=functools.partial(report_backward, call))
 
     def ran_in_eager(self, what: Uncompiled) -> None:
         if not self._thread.compiling and (connection := self._connected()):
@@ -244,6 +262,7 @@ class Session:
             self._announce(connection, module, is_backward=bool(backward_fakes)), recording, connection
         )
         graph.fake_arguments = backward_fakes
+        self._graphs.append(graph)
         if connection.options.watch_nan:
             self._nan_watches[graph.number] = NanWatch(graph, self._reported_kinds)
         call = Call(graph, 1, examples)
@@ -270,6 +289,7 @@ class Session:
             graph.connection, graph.compiled_with = connection, None
         self._backward.finish_abandoned()
         graph.calls += 1
+        graph.last_shape_key = graph.recording.shape_key(arguments)
         connection.count_call(graph.number)
         call = Call(graph, graph.calls, arguments)
         watched = watch.before(call) if (watch := self._nan_watches.get(graph.number)) else None
@@ -337,7 +357,9 @@ class Session:
         events.SLOT.pack_into(slot, 0, *call.id, activity)
         try:
             result = function()
-            process.synchronize()
+            # Waiting after every call would keep the CPU from running ahead of the GPU.
+            if call.saved and activity == events.RUNNING:
+                call.graph.recording.synchronize()
             return result
         except Exception as error:
             if phase == COMPILE and errors.is_control_flow(error):

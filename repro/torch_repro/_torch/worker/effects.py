@@ -9,7 +9,7 @@ import torch
 
 from torch_repro._case.graph import Var
 from torch_repro._torch.case.load import NODE_NAME, Loaded, Transform
-from torch_repro._torch.compat import backends, process, tensors
+from torch_repro._torch.compat import backends, gpu, tensors
 from torch_repro._torch.worker import allocator, paging, state
 
 
@@ -82,7 +82,7 @@ def run(
             else contextlib.nullcontext()
         ):
             _backward([*tensors.tensors_in(list(effects.values())), *changed])
-    process.synchronize()
+    gpu.synchronize()
     effects |= {Effect("input", name): tensor for name, tensor in given.items()}
     for name, tensor in given.items():
         if case.state.backward and tensor.requires_grad:

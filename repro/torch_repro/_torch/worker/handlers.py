@@ -22,7 +22,7 @@ from torch_repro._replay.tasks import (
     RecordValues,
     Replay,
 )
-from torch_repro._report.tasks import RunScript
+from torch_repro._report.tasks import FindFailingKernel, RunScript, TritonCompilation
 from torch_repro._store.manifest import Hardware, Toolchain
 from torch_repro._torch.compat import process, settings
 from torch_repro._torch.worker import (
@@ -33,6 +33,7 @@ from torch_repro._torch.worker import (
     operator_calls,
     scripts,
     tracer,
+    triton_kernel,
 )
 from torch_repro._torch.worker.analysis import probe, value_comparison
 
@@ -85,6 +86,11 @@ def read_default_settings(task: ReadDefaultSettings) -> dict[str, Any]:
 @RunScript.handler
 def run_script(task: RunScript) -> int | str:
     return scripts.run_script(str(task.path), task.compiling)
+
+
+@FindFailingKernel.handler
+def find_failing_kernel(task: FindFailingKernel) -> TritonCompilation | None:
+    return triton_kernel.failing_compilation(task.case)
 
 
 @ReplayAblated.handler

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from torch_repro._case import causes, outside
 from torch_repro._case.case import Case
 from torch_repro._case.edit import dotted_names
@@ -23,7 +21,7 @@ from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import KindName, Signature
 from torch_repro._torch.case.load import Loaded
-from torch_repro._torch.compat import backends, errors, evidence, hooks, process
+from torch_repro._torch.compat import backends, errors, evidence, gpu, hooks, process
 from torch_repro._torch.errors import machine
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.worker import accuracy, state
@@ -35,6 +33,7 @@ from torch_repro._torch.worker.reference_runs import ReferenceRuns
 from torch_repro._torch.worker.stages import Compilation
 from torch_repro._torch.worker.tracker import tracker
 
+_DEVICES = ("cpu", "cuda", "meta")
 _SHOWN_DIFFERENCES = 8
 # Starts the signature's message of an error that lacks the manifest's `check_str`, which makes it another failure.
 _UNWANTED = "(without the wanted text) "
@@ -44,7 +43,7 @@ def observe(serialized: SerializedCase, options: ReplayOptions) -> Observation:
     try:
         return _observe(serialized, options)
     except Exception as error:
-        if fault := machine.machine_fault(error):
+        if fault := machine.fault_of_machine_or_gpu(error):
             return Observation("broken", detail=fault)
         raise
 
@@ -52,7 +51,13 @@ def observe(serialized: SerializedCase, options: ReplayOptions) -> Observation:
 def _observe(serialized: SerializedCase, options: ReplayOptions) -> Observation:
     case = serialized.case()
     supported, notes = state.supported(case.state)
-    if case.device.startswith("cuda") and not torch.cuda.is_available():
+    if (kind := case.device.partition(":")[0]) not in _DEVICES:
+        return Observation(
+            "broken",
+            detail=f"It has tensors on `{kind}`, and torch-repro can replay only on the CPU and on CUDA. "
+            "Pass --device cpu to see whether it fails there too.",
+        )
+    if kind == "cuda" and not gpu.is_available():
         return Observation(
             "broken",
             detail="It needs a GPU, and torch finds none here. Use a machine with a GPU, or pass --device cpu.",
@@ -127,7 +132,12 @@ class _Replay:
             )
         failure = failure_of(error, tracker.phase, self._kernels)
         is_recorded = self._options.recorded and self._options.recorded.recurs_in(failure)
-        if not is_recorded and errors.came_from_building(error) and (broken := _broken_toolchain()):
+        if (
+            not is_recorded
+            and not gpu.kernel_fault(error)
+            and errors.came_from_building(error)
+            and (broken := _broken_toolchain(self._case.device))
+        ):
             return broken
         if not any(self._options.check_str in f"{link!r} {link}" for link in errors.chain(error)):
             signature = replace(failure.signature, message=_UNWANTED + failure.signature.message)
@@ -176,7 +186,7 @@ class _Replay:
                 Compilation(self._loaded).run()
         if references and (found := compare(self._loaded, references, self._options.strict)):
             return self._failed(self._wrong_result(*found))
-        if self._kernels and process.lost_vector_instructions():
+        if self._kernels and self._case.device == "cpu" and process.lost_vector_instructions():
             return Observation(
                 "broken",
                 detail="Inductor's check of the C++ compiler failed, so its kernels were not vectorized. "
@@ -221,14 +231,14 @@ class _Replay:
         return replace(failure, signature=Signature(RUN, causes=tuple(found)), suspects=tuple(found.values()))
 
 
-def _broken_toolchain() -> Observation | None:
+def _broken_toolchain(device: str) -> Observation | None:
     """Builds a trivial kernel, and returns a `broken` observation if even that fails.
 
     No list of error messages could cover every way in which a toolchain breaks.
     """
     tracker.enter(EAGER)
     try:
-        process.build_a_new_kernel()
+        process.build_a_new_kernel(device)
     except Exception as error:
         reason = failure_of(error, COMPILE).summary
         return Observation("broken", detail=f"The toolchain cannot build even `x + 1`: {reason}")

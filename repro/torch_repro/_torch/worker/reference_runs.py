@@ -14,7 +14,7 @@ from torch_repro._case.edit import Namer, dotted_names
 from torch_repro._case.graph import Function, Node, Ref, Var
 from torch_repro._failures.phases import EAGER
 from torch_repro._torch.case.load import Loaded, Transform
-from torch_repro._torch.compat import collisions, spelling
+from torch_repro._torch.compat import collisions, gpu, spelling
 from torch_repro._torch.errors import machine
 from torch_repro._torch.worker import state
 from torch_repro._torch.worker.accuracy import compare, identical
@@ -39,10 +39,13 @@ class ReferenceRuns:
         self.eager = Spilled(run_eager(loaded))
         self._generators = state.generator_states()
         self.is_random = any(one != other for one, other in zip(before, self._generators, strict=False))
+        self._draws_on_gpu = state.draws_on_gpu(before, self._generators)
 
     @functools.cached_property
     def exact(self) -> Effects:
         """The effects of a float64 run. Empty if the graph cannot run in float64, or draws other random numbers."""
+        if self._draws_on_gpu:
+            return {}
         found = self._run(in_float64(self._with_filling(0)), widen)
         return found if state.generator_states() == self._generators else {}
 
@@ -157,7 +160,12 @@ def _coarsest_step(case: Case) -> float:
     named |= {name.removeprefix("torch.") for name in dotted_names(case)}
     if any("autocast" in name for name in named):
         named.add("bfloat16")
-    if case.device != "cpu" or case.state.flags.get("matmul_precision"):
+    ops = {node.op for function in case.functions for node in function.nodes}
+    if (
+        gpu.may_use_tf32(case.state, ops)
+        if case.device != "cpu"
+        else case.state.flags.get("matmul_precision")
+    ):
         # TF32 has the precision of float16.
         named.add("float16")
     return max(

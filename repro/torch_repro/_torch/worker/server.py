@@ -1,4 +1,4 @@
-"""The main loop of a worker process, which is started as `python -c ... DESCRIPTOR START_METHOD WARM_UP PARENT`."""
+"""The main loop of a worker, which is started as `python -c ... DESCRIPTOR START_METHOD WARM_UP DEVICE PARENT`."""
 
 import contextlib
 import faulthandler
@@ -26,7 +26,7 @@ from torch_repro._workers.task import Task
 
 
 def main() -> None:
-    descriptor, start_method, warm_up, parent = sys.argv[1:]
+    descriptor, start_method, warm_up, device, parent = sys.argv[1:]
     die_with_parent(int(parent))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     control = socket.socket(fileno=int(descriptor))
@@ -34,7 +34,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     # Imports make little garbage, and collecting it takes a fifth of their time.
     gc.disable()
-    _prepare(warm_up)
+    _prepare(warm_up, device)
     gc.freeze()
     gc.enable()
     if start_method == "fork":
@@ -43,14 +43,19 @@ def main() -> None:
         _serve(Channel(control))
 
 
-def _prepare(warm_up: str) -> None:
-    from torch_repro._torch.compat import process
+def _prepare(warm_up: str, device: str) -> None:
+    from torch_repro._torch.compat import gpu, process
 
+    if device == "cpu":
+        gpu.hide()
     process.import_compiler()
     importlib.import_module("torch_repro._torch.worker.handlers")
     # What fails here fails again in the first task, which reports it.
     with contextlib.suppress(Exception):
-        if warm_up == "probed":
+        if device != "cpu":
+            if warm_up in ("compiled", "built"):
+                process.warm_up_gpu()
+        elif warm_up == "probed":
             process.probe_compiler()
         elif warm_up != "cold":
             process.warm_up(build=warm_up == "built")
@@ -64,6 +69,8 @@ class _LogToDriver(logging.handlers.QueueHandler):
 
 
 def _serve(channel: Channel) -> NoReturn:
+    from torch_repro._torch.compat import gpu
+
     faulthandler.enable()
     tracker.send = channel.send
     log.handlers = [_LogToDriver(queue.SimpleQueue())]
@@ -71,7 +78,10 @@ def _serve(channel: Channel) -> NoReturn:
         channel.send(("started", os.getpid()))
         while True:
             try:
-                channel.send(_answer(channel.receive()))
+                answer = _answer(channel.receive())
+                if gpu.lost_context():
+                    channel.send(("damaged", None))
+                channel.send(answer)
             except (EOFError, ConnectionError):
                 break
             except Exception:
@@ -81,7 +91,7 @@ def _serve(channel: Channel) -> NoReturn:
 
 
 def _answer(task: Task[Any]) -> tuple[str, Any]:
-    from torch_repro._torch.errors.machine import machine_fault
+    from torch_repro._torch.errors.machine import fault_of_machine_or_gpu
 
     tracker.enter(SETUP)
     log.debug("Running the task %s.", type(task).__name__)
@@ -90,7 +100,7 @@ def _answer(task: Task[Any]) -> tuple[str, Any]:
     except ReproError as error:
         return "raised", error
     except Exception as error:
-        fault = machine_fault(error)
+        fault = fault_of_machine_or_gpu(error)
         return "raised", MachineFault(fault) if fault else InternalError(traceback.format_exc())
 
 

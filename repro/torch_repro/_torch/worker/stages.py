@@ -1,13 +1,16 @@
 """Hands a case's graph to the compiler, as the program did at that stage."""
 
+from collections import Counter
 from typing import Any
 
 import torch
 
-from torch_repro._case.inputs import Size, Tensor, evaluate
+from torch_repro._case.case import Case
+from torch_repro._case.inputs import Size, Tensor, evaluate, needs, symbols_in
+from torch_repro._case.settings import calls_before_cuda_graph_replay
 from torch_repro._failures.phases import COMPILE, LOAD, RUN
 from torch_repro._torch.case.load import Loaded
-from torch_repro._torch.compat import backends, tensors
+from torch_repro._torch.compat import backends, gpu, tensors
 from torch_repro._torch.compat.tracing import Tracing
 from torch_repro._torch.worker import allocator, effects, state
 from torch_repro._torch.worker.effects import Effect, Effects
@@ -21,14 +24,36 @@ class Compilation:
     def __init__(self, loaded: Loaded) -> None:
         self._loaded = loaded
         values = loaded.inputs(hinted=True)
+        self._calls_to_skip = calls_before_cuda_graph_replay(loaded.case.state)
+        self._has_cuda_graphs = bool(self._calls_to_skip)
         self._held = {name: values[name] for name in loaded.case.attributes if name in loaded.case.tensors}
+        if self._has_cuda_graphs:
+            # A CUDA graph is recorded again whenever a parameter or a buffer has moved.
+            self._held |= {name: values[name] for name in _static_inputs(loaded.case)}
         hinted = any(symbol.hint is not None for symbol in loaded.case.symbols.values())
         self._unused = None if hinted else values
         tracker.enter(COMPILE)
         self._function = self._compile(values)
 
     def run(self) -> Effects:
-        """Calls the compiled graph, and returns its effects. Each call starts from the saved input values."""
+        """Calls the compiled graph, and returns its effects. Each call starts from the saved input values.
+
+        Under CUDA graphs, it is a call that replays the graph.
+        """
+        if not self._has_cuda_graphs:
+            return self._call()
+        while self._calls_to_skip:
+            self._calls_to_skip -= 1
+            gpu.start_cuda_graph_step()
+            self._call()
+        gpu.start_cuda_graph_step()
+        # The next replay overwrites this one's outputs.
+        return {
+            key: item.clone() if isinstance(item, torch.Tensor) else item
+            for key, item in self._call().items()
+        }
+
+    def _call(self) -> Effects:
         values, self._unused = self._unused or self._fresh(), None
         tracker.enter(RUN)
         with allocator.patterned_memory():
@@ -88,6 +113,22 @@ class Compilation:
             tracing.refuse_scalar_outputs()
         with state.calling(loaded, inference=False):
             return backends.compile_dynamo(backend, module, arguments, tracing)
+
+
+def _static_inputs(case: Case) -> list[str]:
+    """Names the inputs that keep their address from call to call. One that aliases another input is left out."""
+    positions = case.state.aten.get("static_input_idxs", ())
+    marked = {name for position, name in enumerate(case.graph.params) if position in positions}
+    sharing = Counter(source for tensor in case.tensors.values() for source in needs(tensor))
+    return [
+        name
+        for name, tensor in case.given.items()
+        if (tensor.role or name in marked)
+        and tensor.leaf
+        and not symbols_in(*tensor.dims)
+        and not sharing[name]
+        and all(sharing[source] == 1 and source not in case.tensors for source in needs(tensor))
+    ]
 
 
 def symbolic_examples(loaded: Loaded, values: dict[str, Any], tracing: Tracing) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import torch
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._store.manifest import State
 from torch_repro._torch.case.load import Loaded
-from torch_repro._torch.compat import backends, draws, groups, settings, tracing
+from torch_repro._torch.compat import backends, draws, gpu, groups, settings, tracing
 
 # Not the machine's count, so that a verdict is the same everywhere.
 _DEFAULT_THREADS = 2
@@ -55,6 +55,7 @@ def configured(loaded: Loaded) -> Iterator[None]:
         settings.settings(settings.NO_GRAPH_CACHES),
         groups.stand_in_groups(state.process_groups),
         draws.in_logical_order(loaded.case.device),
+        gpu.patterned_memory(),
     ):
         yield
 
@@ -83,9 +84,18 @@ def seed(loaded: Loaded) -> None:
     torch.manual_seed(0)
     for device, digest in loaded.case.state.random_state.items():
         saved = torch.frombuffer(bytearray(loaded.blobs.path(digest).read_bytes()), dtype=torch.uint8)
-        (torch if device == "cpu" else torch.cuda).set_rng_state(saved)
+        (torch.set_rng_state if device == "cpu" else gpu.set_generator_state)(saved)
 
 
 def generator_states() -> list[bytes]:
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-    return [bytes(state.tolist()) for state in states]
+    return [
+        bytes(state.tolist()) for state in (torch.get_rng_state(), gpu.generator_state()) if state is not None
+    ]
+
+
+def draws_on_gpu(before: list[bytes], after: list[bytes]) -> bool:
+    """Says whether the GPU's generator moved between two results of `generator_states`.
+
+    A float64 run is then no reference. It draws other numbers there, though it may move the generator just as far.
+    """
+    return before[1:] != after[1:]

@@ -86,14 +86,19 @@ class _Tracer(Eager):
         operands = [
             t for t in tensors.tensors_in(self.fetch_args_kwargs_from_env(n)) if tensors.has_memory(t)
         ]
-        versions = list(map(tensors.version, operands))
+        # A Triton kernel writes through pointers, which no version counter sees.
+        stamp = self._digests if "triton_kernel_wrapper" in str(n.target) else tensors.version
+        stamps = list(map(stamp, operands))
         value = super().run_node(n)
         self._position += 1
-        written = [t for t, before in zip(operands, versions, strict=True) if tensors.version(t) != before]
+        written = [t for t, before in zip(operands, stamps, strict=True) if stamp(t) != before]
         if written:
             self.trace.writes[name] = tuple(self._memory(tensor, changed=True) for tensor in written)
         self.trace.values[name] = self._describe(value, self._examples.get(name))
         return value
+
+    def _digests(self, tensor: torch.Tensor) -> object:
+        return save_storage(tensor.untyped_storage(), self._loaded.blobs).pieces
 
     def _describe(self, value: Any, example: Any) -> Value:
         if isinstance(value, tuple | list):

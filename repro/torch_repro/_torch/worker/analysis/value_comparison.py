@@ -63,6 +63,8 @@ class _Comparison:
     def __init__(self, loaded: Loaded, minified_cases: Sequence[Case]) -> None:
         self._case, self._blobs, self._values = loaded.case, loaded.blobs, ValueStore(loaded.blobs)
         self._trace = trace(loaded)
+        state.seed(loaded)
+        self._seeded = state.generator_states()
         self._nodes = {node.name: node for node in self._case.graph.nodes}
         blank = (name for name, node in self._nodes.items() if node.op in reference_runs.UNINITIALIZED)
         undefined = {memory for name in blank for memory in self._trace.memories(name)}
@@ -146,7 +148,7 @@ class _Comparison:
         self._following(self._case, again)
         # A graph may not run in fp64, or may then draw other random numbers.
         with machine.tolerating_errors():
-            if self._follow_in_fp64() == generators:
+            if not state.draws_on_gpu(self._seeded, generators) and self._follow_in_fp64() == generators:
                 return
         self._wide, self._suspects = None, {}
         for point in self._points:
