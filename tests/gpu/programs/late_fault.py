@@ -10,7 +10,7 @@ if sys.argv[1] == "rows":
     stand_in_cuda.StandInCuda().install()
     compiled = torch.compile(lambda x: x.sin(), backend=stand_in_cuda.faulting_on_many_rows, dynamic=True)
     for rows in (2, 3, 6):
-        compiled(torch.ones(rows, 2))
+        compiled(torch.ones(rows, 9))
     print("All three calls have returned.", flush=True)
     torch.cuda.synchronize()
 else:
