@@ -11,21 +11,28 @@ _JOBS = 4
 def _resources(_os, _inputs):
     return {"cpu": _JOBS, "memory": 1024 * _JOBS}
 
+def _gpu_resources(_os, _inputs):
+    # Bazel refuses a resource that --local_resources has not declared, so the GPU cannot be asked for by name. An action
+    # that asks for more test slots than there are runs only while no test, and no other such action, does.
+    return {"cpu": 1, "local_test": 1000, "memory": 1024 * _JOBS}
+
 def _run(ctx, arguments, inputs, outputs, message):
     program = ctx.attr.program[ProgramInfo]
+    on_gpu = exec_group_for(program.device) == "gpu"
     ctx.actions.run(
         executable = ctx.attr.program[DefaultInfo].files_to_run,
-        arguments = ["--action-jobs={}".format(_JOBS), ctx.attr.command] + arguments,
+        arguments = ["--action-jobs={}".format(1 if on_gpu else _JOBS), ctx.attr.command] + arguments,
         inputs = depset(inputs, transitive = [program.toolchain_files]),
         outputs = outputs,
         env = {} if program.host_environment else {"PATH": "/usr/bin:/bin"},
-        use_default_shell_env = program.host_environment,
+        # A GPU and its driver are named by variables, such as those of --action_env.
+        use_default_shell_env = program.host_environment or on_gpu,
         exec_group = exec_group_for(program.device),
         # Bazel passes tags on by itself only under --incompatible_allow_tags_propagation.
         execution_requirements = {tag: "" for tag in ctx.attr.tags if tag.startswith("no-")},
         mnemonic = "TorchRepro" + ctx.attr.command.capitalize(),
         progress_message = message,
-        resource_set = _resources,
+        resource_set = _gpu_resources if on_gpu else _resources,
     )
 
 def _minify(ctx, result, summary):

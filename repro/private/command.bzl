@@ -44,8 +44,19 @@ _gpu_test = rule(implementation = _command_impl, attrs = _ATTRS, test = True, ex
 _cpu_test = rule(implementation = _command_impl, attrs = _ATTRS, test = True, exec_groups = {"test": EXEC_GROUPS["no_gpu"]})
 
 def command_test(name, device, tags, **kwargs):
-    """Declares a test that runs a command. One that needs a GPU is tagged `gpu`, for --test_tag_filters."""
+    """Declares a test that runs a command. One that needs a GPU is tagged `gpu`, for --test_tag_filters.
+
+    On this machine it has the GPU to itself, unless its tags ask for a resource that the user has declared.
+
+    Args:
+      name: The test's name.
+      device: The type of device that it needs.
+      tags: Its tags.
+      **kwargs: The rule's other attributes.
+    """
     if exec_group_for(device) == "gpu":
-        _gpu_test(name = name, tags = tags + ([] if "gpu" in tags else ["gpu"]), **kwargs)
+        is_scheduled = any([tag.startswith("resources:") for tag in tags])
+        added = ["gpu"] + ([] if is_scheduled else ["exclusive-if-local"])
+        _gpu_test(name = name, tags = tags + [tag for tag in added if tag not in tags], **kwargs)
     else:
         _cpu_test(name = name, tags = tags, **kwargs)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from bazel.harness import consumer, label, last_json, replace_in, running_pool, tree
-from targets.samples import write_sample
+from targets.samples import BUG, write_sample
 from torch_repro._store.repro import Repro
 
 _START_SECONDS = 600
@@ -27,11 +27,14 @@ def result_of(workspace, path):
 
 
 def test_a_cuda_repro_is_minified_on_the_gpu_worker(workspace, pool):
-    """Its tensors are on the CPU, so the worker needs only its label."""
-    write_sample(workspace.root / "x", device="cuda")
+    """Its tensors are on the CPU, so the worker needs only its label. Its bug shows only if the variables reach it."""
+    variables = {"CUDA_VISIBLE_DEVICES": "3", "LD_LIBRARY_PATH": "/driver", "TRITON_LIBCUDA_PATH": "/driver"}
+    bug = f'if {variables}.items() <= __import__("os").environ.items(): {BUG}'
+    write_sample(workspace.root / "x", bug, device="cuda")
+    flags = [*pool.flags, *(f"--action_env={name}={value}" for name, value in variables.items())]
     replace_in(workspace.root / "x/BUILD.bazel", "    torch =", "    rounds = 2,\n    torch =")
     before = pool.actions()
-    result = last_json(workspace.tool("minify", "x", "--json", flags=pool.flags))
+    result = last_json(workspace.tool("minify", "x", "--json", flags=flags))
     assert (result["ops_after"], result["complete"]) == (1, True)
     assert pool.actions() - before == {"gpu": 2}
 

@@ -30,6 +30,32 @@ def test_each_device_goes_to_its_platform(workspace):
         assert [action["Execution platform"].lstrip("@") for action in actions] == [platform] * 6
 
 
+def test_local_actions_and_tests_take_turns_on_the_gpu(every_bazel, tmp_path):
+    """The runner is a script that fails if another one is running."""
+    workspace, lock = every_bazel, tmp_path / "gpu"
+    script = f"""#!/bin/sh
+mkdir {lock} && sleep 2 && rmdir {lock} || exit 1
+for word; do case $word in --json-file=*) touch "${{word#*=}}";; esac; done
+"""
+    (workspace.root / "runner").mkdir()
+    workspace.append("runner/run.sh", script)
+    (workspace.root / "runner/run.sh").chmod(0o755)
+    workspace.append(
+        "runner/BUILD.bazel",
+        'genrule(name = "runner", srcs = ["run.sh"], outs = ["copy.sh"], cmd = "cp $< $@", executable = True, '
+        'visibility = ["//visibility:public"])',
+    )
+    targets = []
+    for name in "ab":
+        write_sample(workspace.root / name, device="cuda")
+        replace_in(
+            workspace.root / name / "BUILD.bazel", "    torch =", '    runner = "//runner",\n    torch ='
+        )
+        targets += [f"//{name}:_{name}.verdict", f"//{name}:{name}.test"]
+    room = ["--jobs=8", "--local_test_jobs=8", "--local_resources=cpu=64", "--local_resources=memory=64000"]
+    assert "2 tests pass" in workspace.bazel("test", "--spawn_strategy=local", *room, *targets)
+
+
 def test_an_undeclared_torch_says_what_to_declare_and_one_flag_picks_another(workspace):
     write_sample(workspace.root / "x", torch="1.0")
     output = workspace.bazel("build", "//x", status=1)
