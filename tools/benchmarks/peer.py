@@ -6,6 +6,7 @@ import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from benchmarks.ours import cold_caches, minify_cold
 from benchmarks.running import Corpus, emptied, print_table, run
@@ -46,10 +47,11 @@ def report(corpus: Corpus, args: argparse.Namespace) -> None:
 
 def _row(corpus: Corpus, bug: str, most: float) -> dict[str, object]:
     place = corpus.work / bug
-    launcher = _launcher(corpus, bug, place / "peer-capture")
+    options = corpus.declared(bug, "COMPILE").get("options", {})
+    launcher = write_launcher(corpus.program(bug), corpus.index[bug]["kind"], options, place / "peer-capture")
     ours = minify_cold(corpus.capture(bug)[1][0], place / "ours")
-    default = _minify(launcher, place / "peer-default", most * ours.seconds)
-    together = _minify(launcher, place / "peer-no-isolate", most * ours.seconds, "--no-isolate")
+    default = minify_with_torch(launcher, place / "peer-default", most * ours.seconds)
+    together = minify_with_torch(launcher, place / "peer-no-isolate", most * ours.seconds, "--no-isolate")
     return {
         "bug": bug,
         "our s": ours.seconds,
@@ -66,29 +68,28 @@ def _row(corpus: Corpus, bug: str, most: float) -> dict[str, object]:
     }
 
 
-def _launcher(corpus: Corpus, bug: str, place: Path) -> Path | None:
+def write_launcher(program: list[object], kind: str, options: dict[str, Any], place: Path) -> Path | None:
     """After AOTAutograd, where torch's minifier has a process for each verdict and sees the backward graph."""
     pattern = "torch_compile_debug/*/minifier/minifier_launcher.py"
     if not any(place.glob(pattern)):
         variables = {
             "TORCHDYNAMO_REPRO_AFTER": "aot",
-            "TORCHDYNAMO_REPRO_LEVEL": _LEVELS[corpus.index[bug]["kind"]],
+            "TORCHDYNAMO_REPRO_LEVEL": _LEVELS[kind],
             # With a warm graph cache it checks nothing.
             "TORCHINDUCTOR_AUTOGRAD_CACHE": 0,
             "TORCHINDUCTOR_FX_GRAPH_CACHE": 0,
         }
-        run(corpus.program(bug), emptied(place) / "capture.log", variables)
+        run(program, emptied(place) / "capture.log", variables)
     if not (written := next(place.glob(pattern), None)):
         return None
     # It names the warm kernel cache of its capture, and may have lost the options that the bug needs.
     text = re.sub(r"(?m)^os\.environ\['TORCHINDUCTOR_CACHE_DIR'\].*\n", "", written.read_text())
-    options = corpus.declared(bug, "COMPILE").get("options", {})
     settings = "".join(f"torch._inductor.config.{name} = {value!r}\n" for name, value in options.items())
     (launcher := place / "launcher.py").write_text(text.replace("class Repro(", f"{settings}class Repro(", 1))
     return launcher
 
 
-def _minify(launcher: Path | None, place: Path, limit: float, *flags: str) -> PeerResult:
+def minify_with_torch(launcher: Path | None, place: Path, limit: float, *flags: str) -> PeerResult:
     if not launcher:
         return PeerResult("failed", 0, None, None)
     result, reached = emptied(place) / "repro.py", dict[int, float]()
@@ -113,6 +114,6 @@ def _aten_ops(minified: Path, values: Path) -> int:
     if case.stage == "aot":
         return case.op_count
     serialized = SerializedCase.of(case, Blobs((values, *repro.blobs.directories)))
-    with stored.fresh_worker(repro) as workers:
+    with stored.fresh_worker(repro, case.device) as workers:
         forms = workers.submit(LowerToAten(serialized, builds=True)).result()
     return max(form.op_count for form in getattr(forms, "provisional", forms))
