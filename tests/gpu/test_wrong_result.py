@@ -45,3 +45,13 @@ def test_a_result_that_is_wrong_only_when_a_cuda_graph_is_replayed(machine, tmp_
     minified = machine.run("minify", repro.path).data
     assert minified["ops_after"] <= 1 and any("triton.cudagraphs" in need for need in minified["needs"])
     assert machine.python(repro.path / "minified" / "standalone.py").status == 10
+
+
+@pytest.mark.slow
+def test_a_replay_takes_the_config_that_the_autotuner_chose_in_the_program(machine, tmp_path):
+    (repro,) = machine.capture(tmp_path, "tuned.py").repros
+    assert (repro.manifest.verified, repro.manifest.attempts) == (True, 1)
+    assert [config["XBLOCK"] for config in repro.manifest.state.autotuned.values()] == [128]
+    manifest = repro.path / "repro.yaml"
+    manifest.write_text(manifest.read_text().replace("XBLOCK: 128", "XBLOCK: 512"))
+    assert machine.run("run", repro.path).data["verdict"] == "passed"

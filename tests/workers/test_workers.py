@@ -130,6 +130,17 @@ def test_each_worker_gets_one_of_the_visible_gpus():
     assert "TORCHINDUCTOR_FREEZING" not in launch.variables()
 
 
+def test_a_gpu_worker_is_replaced_for_other_variables_and_after_a_silent_fault_by_a_waiting_spare():
+    name = "CUBLAS_WORKSPACE_CONFIG"
+    reading = tasks.ReadVariableAtStart(name, {name: ":16:8"})
+    with Workers(Launch(), "persistent", 1, "cold", gpus=True) as workers:
+        first, value = workers.call(reading)
+        assert value == ":16:8"
+        waiting = {process.pid for process in workers._open} - {first}
+        assert workers.call(tasks.LoseTheGpu()) == first
+        assert workers.call(reading) == (*waiting, ":16:8")
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("bug", ["accuracy", "compile_error"])
 def test_a_planted_triton_bug(tmp_path, bug):

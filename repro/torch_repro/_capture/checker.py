@@ -320,7 +320,7 @@ class Checker:
         changed_defaults = {
             name: value for name, value in snapshot.settings.items() if defaults.get(name, value) != value
         }
-        case = case.with_state(settings=changed_defaults | case.state.settings)
+        case = case.with_state(settings=changed_defaults | case.state.settings, autotuned=call.autotuned)
         if case.stage == "dynamo":
             case = case.with_state(backward=call.backward, compiled_autograd=call.compiled_autograd)
         serialized = SerializedCase.of(case, Blobs((call.directory,)))

@@ -115,6 +115,14 @@ class Received:
 
 
 @dataclass(frozen=True)
+class Autotuned:
+    """The configs that the autotuner has chosen for Triton kernels that a call ran, by the kernel's name."""
+
+    call: CallId
+    configs: dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class SawNonFinite:
     call: CallId
     value: NonFiniteValue

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torch_repro._capture.events import SHARED_BLOBS, CallId, Snapshot
 from torch_repro._capture.summary import GraphCoverage
@@ -27,6 +28,7 @@ class SavedCall:
     outputs: dict[str, Input] | None = None
     backward: bool = False
     compiled_autograd: bool = False
+    autotuned: dict[str, dict[str, Any]] = field(default_factory=dict)
     coverage: GraphCoverage | None = None
     non_finite: NonFiniteValue | None = None
     repros: list[Path] = field(default_factory=list)

@@ -100,6 +100,8 @@ class WatchedProcess:
             case events.Received(call, case) if call in self._calls:
                 snapshots = self._calls[call].snapshots
                 snapshots[0] = replace(snapshots[0], case=case)
+            case events.Autotuned(call, configs) if call in self._calls:
+                self._calls[call].autotuned |= configs
             case events.SawNonFinite(call, value) if call in self._calls:
                 self._calls[call].non_finite = value
             case events.Settle():

@@ -82,6 +82,7 @@ class State:
     env: dict[str, str] = field(default_factory=dict)
     aten: dict[str, Any] = field(default_factory=dict)
     process_groups: dict[str, int] = field(default_factory=dict)
+    autotuned: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import pytest
+from torch._inductor.compile_worker.subproc_pool import SubprocException
 
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.messages import first_line, gist
 from torch_repro._store.manifest import Cause, Signature
+from torch_repro._torch.errors.signature import failure_of
 
 
 @pytest.mark.parametrize(
@@ -47,3 +49,34 @@ def test_a_wrong_result_is_known_by_its_lines():
 
     assert at("model.py:3", "model.py:4").is_same(at("model.py:4"))
     assert not at("model.py:3").is_same(at("model.py:9"))
+
+
+NESTED_IN_TRITON = """\
+Traceback (most recent call last):
+  File "/site-packages/triton/compiler/code_generator.py", line 1, in call_JitFunction
+triton.compiler.errors.CompilationError: at 2:11:
+def helper(x):
+    return tl.arange(0, 3)
+           ^
+arange's range must be a power of 2
+
+The above exception was the direct cause of the following exception:
+
+Traceback (most recent call last):
+  File "/site-packages/triton/compiler/compiler.py", line 80, in make_ir
+    return ast_to_ttir(self.fn)
+           ^^^^^^^^^^^^^^^^^^^^
+triton.compiler.errors.CompilationError: at 3:11:
+def kernel(x):
+    y = x + 1
+    tmp0 = helper(y)
+           ^
+"""
+
+
+def test_an_error_from_inductors_pool_is_known_by_the_reason_that_triton_gave():
+    failure = failure_of(SubprocException(NESTED_IN_TRITON, "kernel"), "compile")
+    assert failure.summary == "CompilationError: arange's range must be a power of 2"
+    assert failure.signature.frames == ("make_ir",)
+    stored = replace(failure, signature=replace(failure.signature, message="at"))
+    assert stored.recurs_in(failure)

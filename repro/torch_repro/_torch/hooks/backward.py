@@ -9,7 +9,7 @@ from torch_repro._capture import events
 from torch_repro._failures.phases import RUN
 from torch_repro._torch.compat import errors, gpu, hooks, tensors
 from torch_repro._torch.hooks.connection import Connection
-from torch_repro._torch.hooks.graphs import Call
+from torch_repro._torch.hooks.graphs import Call, reporting_autotuning
 
 _KEY = "torch_repro_calls"
 
@@ -73,7 +73,8 @@ class BackwardWatch:
         outer = events.SLOT.unpack(slot)
         events.SLOT.pack_into(slot, 0, *last.id, events.BACKWARD)
         try:
-            result = backward()
+            with reporting_autotuning(reached):
+                result = backward()
             for call in reached:
                 call.graph.recording.synchronize()
         except Exception as error:

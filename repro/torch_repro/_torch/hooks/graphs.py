@@ -23,7 +23,7 @@ from torch_repro._torch.case.object_names import ObjectNames
 from torch_repro._torch.case.recording import Recording, StateBefore
 from torch_repro._torch.case.save import save_values
 from torch_repro._torch.case.user_code import UnsavableError
-from torch_repro._torch.compat import gpu, groups, process, settings, tensors
+from torch_repro._torch.compat import autotuning, gpu, groups, process, settings, tensors
 from torch_repro._torch.errors.machine import machine_fault
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.hooks.connection import Connection
@@ -172,6 +172,18 @@ class Call:
         snapshot = snapshot_of(case, recording.references, notes)
         self.graph.connection.send(events.Saved(self.id, snapshot, self.blobs.directories[0], replacing))
         return case
+
+
+@contextlib.contextmanager
+def reporting_autotuning(calls: Sequence[Call]) -> Iterator[None]:
+    """Reports, for each of these saved calls, the configs of the Triton kernels that run in the block."""
+    chosen: dict[str, autotuning.Config] = {}
+    try:
+        with autotuning.recording(chosen) if calls else contextlib.nullcontext():
+            yield
+    finally:
+        for call in calls if chosen else ():
+            call.graph.connection.send(events.Autotuned(call.id, chosen))
 
 
 def snapshot_of(case: Case, references: ObjectNames, notes: tuple[str, ...]) -> events.Snapshot:

@@ -25,7 +25,15 @@ from torch_repro._torch.hooks.backward import BackwardWatch, report_backward
 from torch_repro._torch.hooks.collectives import CollectiveRecorder
 from torch_repro._torch.hooks.connection import Connection
 from torch_repro._torch.hooks.function_names import name_of, watching_uncompiled
-from torch_repro._torch.hooks.graphs import FALLBACK, Call, Graph, cannot_be_saved, identities, was_reported
+from torch_repro._torch.hooks.graphs import (
+    FALLBACK,
+    Call,
+    Graph,
+    cannot_be_saved,
+    identities,
+    reporting_autotuning,
+    was_reported,
+)
 from torch_repro._torch.hooks.nan_watch import NanWatch
 from torch_repro._torch.hooks.tracing_errors import tracing_failure
 
@@ -327,7 +335,10 @@ class Session:
             collectives = CollectiveRecorder(graph.recording, compares, call.blobs)
         outer, self._thread.running = self._thread.running, call
         try:
-            with collectives.recording() if collectives else contextlib.nullcontext():
+            with (
+                collectives.recording() if collectives else contextlib.nullcontext(),
+                reporting_autotuning([call]),
+            ):
                 outputs = self._run_watched(call, events.RUNNING, RUN, run)
         finally:
             self._thread.running = outer

@@ -11,7 +11,7 @@ import torch
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._store.manifest import State
 from torch_repro._torch.case.load import Loaded
-from torch_repro._torch.compat import backends, draws, gpu, groups, settings, tracing
+from torch_repro._torch.compat import autotuning, backends, draws, gpu, groups, settings, tracing
 
 # Not the machine's count, so that a verdict is the same everywhere.
 _DEFAULT_THREADS = 2
@@ -56,6 +56,7 @@ def configured(loaded: Loaded) -> Iterator[None]:
         groups.stand_in_groups(state.process_groups),
         draws.in_logical_order(loaded.case.device),
         gpu.patterned_memory(),
+        autotuning.choosing(state.autotuned),
     ):
         yield
 
