@@ -1,6 +1,7 @@
 """Prints how many saved activations are alive at each layer of a compiled backward pass."""
 
 import torch
+import torch._functorch.config
 from torch.multiprocessing.reductions import StorageWeakRef
 
 storages, alive = [], []
