@@ -97,7 +97,7 @@ def test_the_live_line_of_capture_draws_over_nothing_that_the_program_wrote(tmp_
     )
     assert status == 0
     assert re.search(r"\d:\d\d:\d\d checking graph 1, call 1: 1 operation, 8 bytes", drawn)
-    assert " ".join(lines).endswith("step step done 4 graphs seen, 4 calls checked, 0 repros.")
+    assert " ".join(lines).startswith("step step done 4 graphs seen, 4 of 4 calls checked, 0 repros.")
     assert not any("checking" in line for line in lines)
 
 

@@ -74,6 +74,8 @@ class Launch:
         kept |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONHASHSEED": "0"}
         # With huge pages, an operation on a large tensor takes a third of the time.
         kept.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+        # Each worker has several threads, so together they outnumber the cores, and one that spins holds up another.
+        kept.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         if self.isa in machine_isas()[:-1]:
             kept["ATEN_CPU_CAPABILITY"] = self.isa
         return kept if gpu is None else kept | {"CUDA_VISIBLE_DEVICES": gpu}
