@@ -130,6 +130,21 @@ def test_each_worker_gets_one_of_the_visible_gpus():
     assert "TORCHINDUCTOR_FREEZING" not in launch.variables()
 
 
+@pytest.mark.slow
+def test_a_linker_that_is_killed_leaves_nothing_in_the_cache_for_the_next_trial(tmp_path):
+    compiler, once = tmp_path / "g++", tmp_path / "once"
+    compiler.write_text(
+        f"""#!/bin/sh
+for word; do case $word in *.main.so*) mkdir {once} 2>/dev/null && touch "$word" && kill -9 $$;; esac; done
+exec g++ "$@"
+"""
+    )
+    compiler.chmod(0o755)
+    variables = {"CXX": str(compiler), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    with Workers(Launch(environment=os.environ | variables), "fork", 1, "built") as workers:
+        assert [verdict(workers, tmp_path, "inductor").value for _ in range(2)] == ["unjudged", "passed"]
+
+
 def test_a_gpu_worker_is_replaced_for_other_variables_and_after_a_silent_fault_by_a_waiting_spare():
     name = "CUBLAS_WORKSPACE_CONFIG"
     reading = tasks.ReadVariableAtStart(name, {name: ":16:8"})

@@ -138,7 +138,7 @@ class WorkerProcess:
                 os.killpg(self.pid, number)
 
     def stop(self) -> None:
-        # SIGTERM lets a C++ compiler remove its half-written output from the shared cache.
+        # SIGTERM lets a C++ compiler remove its temporary files.
         self.stopped = True
         self.signal(signal.SIGTERM)
 

@@ -49,6 +49,7 @@ def _prepare(warm_up: str, device: str) -> None:
     if device == "cpu":
         gpu.hide()
     process.import_compiler()
+    process.build_atomically()
     importlib.import_module("torch_repro._torch.worker.handlers")
     # What fails here fails again in the first task, which reports it.
     with contextlib.suppress(Exception):
