@@ -48,7 +48,7 @@ def import_compiler() -> None:
 def build_atomically() -> None:
     """Makes Inductor's C++ builds appear in its cache whole or not at all, for the rest of this process.
 
-    Inductor takes any file under the output's name for a finished build. A worker is stopped as soon as its trial is not
+    Inductor takes any file under the output's name for a finished build. A worker is stopped once its trial is not
     needed, and a linker that is stopped with it would leave a part of a file there for every later process.
     """
     from torch._inductor.cpp_builder import CppBuilder
