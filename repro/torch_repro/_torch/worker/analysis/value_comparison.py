@@ -31,7 +31,8 @@ from torch_repro._torch.worker.tracer import trace
 from torch_repro._words import percentage
 
 _MOST_DIVERGENCES = 16
-_CHUNK = 1 << 20
+# The float64 temporaries of a chunk fit in the processor's cache.
+_CHUNK = 1 << 16
 # Beyond this size one pair of perturbed runs is a good sample, and more would only take memory.
 _SMALL_BYTES = 4 << 20
 
@@ -272,10 +273,13 @@ def _error(value: torch.Tensor, truth: torch.Tensor) -> float:
     wide = torch.complex128 if value.is_complex() or truth.is_complex() else torch.float64
     gap = size = 0.0
     for got, want in zip(value.flatten().split(_CHUNK), truth.flatten().split(_CHUNK), strict=True):
-        # What overflows the narrow type is no error of the compiler's.
-        agreed = ~got.to(wide).isfinite() & ((got == want.to(got.dtype)) | (want != want) & (got != got))
-        got, want = got.to(wide).masked_fill(agreed, 0), want.to(wide).masked_fill(agreed, 0)
-        gap = math.hypot(gap, float(torch.linalg.vector_norm(got - want)))
+        narrow, got, want = got.dtype, got.to(wide), want.to(wide)
+        if not math.isfinite(distance := float(torch.dist(got, want))):
+            # What overflows the narrow type is no error of the compiler's.
+            agreed = ~got.isfinite() & ((got == want.to(narrow).to(wide)) | (want != want) & (got != got))
+            got, want = got.masked_fill(agreed, 0), want.masked_fill(agreed, 0)
+            distance = float(torch.dist(got, want))
+        gap = math.hypot(gap, distance)
         size = math.hypot(size, float(torch.linalg.vector_norm(want)))
     if not size:
         return math.inf if gap else 0.0
