@@ -37,19 +37,19 @@ def test_local_actions_and_tests_take_turns_on_the_gpu(every_bazel, tmp_path):
 mkdir {lock} && sleep 2 && rmdir {lock} || exit 1
 for word; do case $word in --json-file=*) touch "${{word#*=}}";; esac; done
 """
-    (workspace.root / "runner").mkdir()
-    workspace.append("runner/run.sh", script)
-    (workspace.root / "runner/run.sh").chmod(0o755)
+    (workspace.root / "turns").mkdir()
+    workspace.append("turns/run.sh", script)
+    (workspace.root / "turns/run.sh").chmod(0o755)
     workspace.append(
-        "runner/BUILD.bazel",
-        'genrule(name = "runner", srcs = ["run.sh"], outs = ["copy.sh"], cmd = "cp $< $@", executable = True, '
+        "turns/BUILD.bazel",
+        'genrule(name = "turns", srcs = ["run.sh"], outs = ["copy.sh"], cmd = "cp $< $@", executable = True, '
         'visibility = ["//visibility:public"])',
     )
     targets = []
     for name in "ab":
         write_sample(workspace.root / name, device="cuda")
         replace_in(
-            workspace.root / name / "BUILD.bazel", "    torch =", '    runner = "//runner",\n    torch ='
+            workspace.root / name / "BUILD.bazel", "    torch =", '    runner = "//turns",\n    torch ='
         )
         targets += [f"//{name}:_{name}.verdict", f"//{name}:{name}.test"]
     room = ["--jobs=8", "--local_test_jobs=8", "--local_resources=cpu=64", "--local_resources=memory=64000"]
