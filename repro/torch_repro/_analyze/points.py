@@ -15,9 +15,6 @@ from torch_repro._case.trace import Trace, TracedTensor
 # the operator RECORDER instead, so that it can be freed as usual.
 MOST_RETURNED_BYTES = 128 << 20
 RECORDER = "torch.ops.torch_repro.record_value.default"
-# A fused kernel writes all its values before the first is recorded. So it may have only as many as fit these bytes,
-# though never so few that little is fused. Inductor's own limit is 64.
-_MOST_FUSED_BYTES, _FUSION_SIZES = 512 << 20, (8, 64)
 
 
 @dataclass(frozen=True)
@@ -129,12 +126,7 @@ def with_recorders(case: Case, points: Sequence[Point]) -> Case:
             nodes.append(Node(namer("token"), RECORDER, (Var(token), Var(seen), index)))
             token = nodes[-1].name
     graph = replace(case.graph, nodes=tuple(nodes), result=(*case.graph.result, Var(token)))
-    fewest, most = _FUSION_SIZES
-    fitting = _MOST_FUSED_BYTES // max(1, *(point.nbytes for point in points))
-    settings = {"inductor.max_fusion_size": max(fitting, fewest)} if fitting < most else {}
-    return without_aten_positions(
-        replace(case, graph=graph).with_state(backward=False, settings=settings | case.state.settings)
-    )
+    return without_aten_positions(replace(case, graph=graph).with_state(backward=False))
 
 
 def producer_of(nodes: dict[str, Node], name: str, trace: Trace) -> Node:

@@ -147,6 +147,12 @@ def settings(values: dict[str, Any]) -> Iterator[None]:
         yield
 
 
+def fusing_at_most(operations: int) -> contextlib.AbstractContextManager[None]:
+    """Lowers the number of operations that Inductor may fuse into one kernel. It never raises it."""
+    present = importlib.import_module(CONFIG_MODULES["inductor"]).max_fusion_size
+    return settings({"inductor.max_fusion_size": min(operations, present)})
+
+
 # A hit in these would skip the compiler, and with it the bug. Built kernels are still reused.
 NO_GRAPH_CACHES = {
     "inductor.fx_graph_cache": False,

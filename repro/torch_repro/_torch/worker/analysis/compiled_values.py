@@ -9,7 +9,12 @@ from torch_repro._analyze.points import Point
 from torch_repro._case.case import Case
 from torch_repro._store.blobs import Blobs
 from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.compat import settings
 from torch_repro._torch.worker.stages import Compilation
+
+# A fused kernel writes all its values before the first is recorded. So it may have only as many as fit these bytes,
+# though never so few that little is fused.
+_MOST_FUSED_BYTES, _FEWEST_FUSED_VALUES = 512 << 20, 8
 
 _receivers: list[Callable[[int, torch.Tensor], None]] = []
 
@@ -31,7 +36,9 @@ class CompiledValues:
             observed = graph_points.with_recorders(case, points)
         else:
             observed, self._names = graph_points.with_extra_outputs(case, points)
-        self._compilation = Compilation(Loaded(observed, blobs))
+        fitting = _MOST_FUSED_BYTES // max([1, *(point.nbytes for point in points)])
+        with settings.fusing_at_most(max(fitting, _FEWEST_FUSED_VALUES)):
+            self._compilation = Compilation(Loaded(observed, blobs))
 
     def run(self, visit: Callable[[Point, torch.Tensor], None]) -> None:
         """Runs the compiled graph, and calls `visit` with the value at each point. It must copy what it keeps."""
