@@ -41,7 +41,8 @@ def main() -> None:
         optimizer.step()
         return time.perf_counter() - start
 
-    trial = min(step(model, torch.randn(512, 256)) for _ in range(5))
+    # The first steps can be many times slower, while the threads still share a core.
+    trial = min(step(model, torch.randn(512, 256)) for _ in range(100))
     batch = torch.randn(int(512 * _STEP_SECONDS / trial), 256)
     plain, watched = torch.compile(lambda x: model(x)), torch.compile(lambda x: model(x))
     times: dict[str, list[float]] = {"plain": [], "watched": []}
