@@ -6,6 +6,12 @@ _JOBS = 4
 # One of the labels for which the prelude runs a genrule on this machine alone.
 _LOCAL = "uses_local_filesystem_abspaths"
 
+# The engine would find out only after the upload.
+_KEEP_LOCAL = (
+    "if grep -Eiq '^[^#a-z ]*local[_-]only[^a-z]*(true|yes|on)' \"$SRCS\"; then " +
+    "echo \"$SRCS says local_only, so its target needs local_only = True.\" >&2; exit 1; fi; cp \"$SRCS\" \"$OUT\""
+)
+
 def _setting(key, default = None):
     return native.read_root_config("torch_repro", key, default)
 
@@ -23,7 +29,7 @@ def _toolchain(torch):
 def _test_executor(device, local_only, exec_properties):
     if local_only:
         return "disabled"
-    properties = (json.decode(_setting("gpu_properties", "{}")) if device != "cpu" else {}) | exec_properties
+    properties = json.decode(_setting("cpu_properties" if device == "cpu" else "gpu_properties", "{}")) | exec_properties
     return {"capabilities": properties, "use_case": _setting("use_case", "buck2-default")} if properties else None
 
 def _actions(name, engine, rounds, labels, **kwargs):
@@ -79,19 +85,28 @@ def torch_repro(
     """
     version, toolchain = _toolchain(torch)
     program, files, gated = ["_{}.{}".format(name, part) for part in ["program", "files", "gated"]]
+    labels = labels + ["torch_repro"]
     native.python_binary(
         name = program,
+        labels = labels,
         main_module = "torch_repro._build_entry.start",
         # Workers are started on the same sys.path, which has to be real directories.
         package_style = "inplace",
         deps = [_ENGINE, toolchain] + deps,
     )
 
+    # What reads the manifest reads this checked copy, and so cannot start before the check has passed.
+    if not local_only:
+        checked = "_{}.may_travel".format(name)
+        native.genrule(name = checked, srcs = [manifest], out = "repro.yaml", cmd = _KEEP_LOCAL, labels = labels + [_LOCAL])
+        manifest = ":" + checked
+
     # A checkout may lack the git-ignored blobs, which the command reports when it needs them.
-    resources = {"repro.py": src, "repro.yaml": manifest} | {path: path for path in native.glob(data)}
+    blobs = native.glob(data)
+    resources = {"repro.py": src, "repro.yaml": manifest} | {path: path for path in blobs}
     minified = {path: path for path in native.glob(["minified/repro.*", "minified/storages/*"])}
-    native.filegroup(name = files, srcs = resources, copy = False)
-    native.filegroup(name = gated, srcs = resources | minified, copy = False)
+    native.filegroup(name = files, srcs = resources, copy = False, labels = labels)
+    native.filegroup(name = gated, srcs = resources | minified, copy = False, labels = labels)
 
     facts = ["--package=" + native.package_name(), "--recorded-device=" + device, "--recorded-torch=" + torch, "--torch=" + version]
     facts += [] if local_only else ["--may-travel"]
@@ -108,6 +123,10 @@ def torch_repro(
         remote_execution = _test_executor(device, local_only, exec_properties),
         visibility = visibility,
     )
+
+    # Buck2 has no `manual` tag, so `buck2 build //...` builds whatever is declared.
+    if _setting("actions", "true") == "false" or any([path.startswith("storages/") and path not in blobs for path in data]):
+        return
     gpu = _setting("gpu_constraint") if device != "cpu" else None
     _actions(
         name,

@@ -79,10 +79,15 @@ class Package:
         if target["rule"] == "filegroup":
             for link, source in target["srcs"].items():
                 (out / link).parent.mkdir(parents=True, exist_ok=True)
-                (out / link).symlink_to(self.directory / source)
+                (out / link).symlink_to(
+                    self.build(source[1:]) if source[0] == ":" else self.directory / source
+                )
         else:
             command = ["bash", "-ec", self._expand(target["cmd"])]
-            subprocess.run(command, check=True, cwd=out.parent, env=os.environ | {"OUT": name})
+            sources = " ".join(str(self.directory / source) for source in target.get("srcs", []))
+            subprocess.run(
+                command, check=True, cwd=out.parent, env=os.environ | {"OUT": name, "SRCS": sources}
+            )
         return out
 
     def run(self, name):

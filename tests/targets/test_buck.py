@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 
 import pytest
 import starlark
@@ -44,7 +45,7 @@ def test_a_cuda_repro_asks_for_a_gpu(directory):
         "capabilities": {"Pool": "gpu"},
         "use_case": "buck2-default",
     }
-    actions = [target for target in targets.values() if target["rule"] == "genrule"]
+    actions = [target for target in targets.values() if "manual" in target["labels"]]
     assert [action["exec_compatible_with"] for action in actions] == [["//platforms:gpu"]] * 5
 
 
@@ -53,6 +54,35 @@ def test_a_local_only_repro_stays_local(directory):
     assert targets["x.test"]["remote_execution"] == "disabled"
     assert targets["_x.round1"]["cacheable"] is False
     assert "uses_local_filesystem_abspaths" in targets["_x.round1"]["labels"]
+
+
+def test_a_manifest_that_became_local_only_stops_everything_that_would_upload_it(directory, capfd):
+    evaluate(directory)
+    with (directory / "repro.yaml").open("a") as manifest:
+        manifest.write("local_only: true\n")
+    package = evaluate(directory)
+    assert "uses_local_filesystem_abspaths" in package.targets["_x.may_travel"]["labels"]
+    for inputs in ("_x.files", "_x.gated"):
+        with pytest.raises(subprocess.CalledProcessError):
+            package.build(inputs)
+        assert "needs local_only = True" in capfd.readouterr().err
+
+
+def test_a_cpu_gate_can_run_remotely(directory):
+    targets = evaluate(directory, GPU | {"cpu_properties": '{"Pool": "cpu"}'}).targets
+    assert targets["x.test"]["remote_execution"]["capabilities"] == {"Pool": "cpu"}
+
+
+def test_building_everything_need_not_minify(directory):
+    def actions(config):
+        targets = evaluate(directory, config).targets
+        assert all("torch_repro" in target["labels"] for target in targets.values())
+        return [name for name, target in targets.items() if "manual" in target["labels"]]
+
+    assert "x.minify" in actions({})
+    assert actions({"actions": "false"}) == []
+    shutil.rmtree(directory / "storages")
+    assert actions({}) == []
 
 
 def test_an_undeclared_torch_says_what_to_declare(directory):
