@@ -11,6 +11,7 @@ _TIMEOUT = 3600
 
 # Records of where and when the prefix was made, and bulk that no compilation reads.
 _UNUSED = [
+    "CACHEDIR.TAG",
     "conda-meta",
     "lib/terminfo",
     "man",
@@ -60,27 +61,17 @@ def _run(rctx, arguments, problem):
     return result.stdout
 
 def _install_conda(rctx, packages):
-    micromamba = rctx.which("micromamba")
-    if not micromamba:
-        fail("micromamba is not on PATH, and the toolchain's CPython and g++ are installed with it: install micromamba.")
+    python = rctx.which("python3")
+    if not python:
+        fail("python3 is not on PATH, and a toolchain's packages are installed with it: install Python 3.10 or newer.")
     _run(rctx, [
-        micromamba,
-        "create",
-        "--yes",
-        "--quiet",
-        "--override-channels",
-        "--channel=conda-forge",
-        "--always-copy",
-        "--no-pyc",
-        "--relocate-prefix=/nonexistent/env",
+        python,
+        "-I",
+        rctx.path(Label("//repro/private:conda_forge.py")),
+        "--hashes=" + json.encode(packages),
         "--prefix={}".format(rctx.path("env")),
-    ] + packages.keys(), "micromamba could not install these packages.")
-    for path in rctx.path("env/conda-meta").readdir():
-        if path.basename.endswith(".json"):
-            record = json.decode(rctx.read(path, watch = "no"))
-            pin = "{name}={version}={build}".format(**record)
-            if packages.get(pin) != record["sha256"]:
-                fail("{} does not list {} with the SHA-256 {}.".format(rctx.attr.lock, pin, record["sha256"]))
+        "--recorded-prefix=/nonexistent/env",
+    ] + packages.keys(), "its CPython and g++ could not be installed.")
 
 def _install_wheels(rctx, wheels, library):
     rctx.file("wheels.txt", "".join(["{} --hash=sha256:{}\n".format(*wheel) for wheel in wheels.items()]))

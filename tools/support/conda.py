@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support.cache import once
+from support.cache import ROOT, once
 
 
 def install(name: str, *specs: str) -> Path:
@@ -12,8 +12,8 @@ def install(name: str, *specs: str) -> Path:
 
     def create(prefix: Path) -> None:
         print(f"Installing {', '.join(specs)} into {prefix}", file=sys.stderr)
-        command = ["micromamba", "create", "-y", "-q", "--override-channels", "-c", "conda-forge"]
-        if subprocess.call([*command, "-p", str(prefix), *specs], stdout=sys.stderr):
-            sys.exit(f"micromamba could not install {', '.join(specs)}.")
+        command = [sys.executable, "-I", ROOT / "repro/private/conda_forge.py", f"--prefix={prefix}", *specs]
+        if status := subprocess.call(command, stdout=subprocess.DEVNULL):
+            sys.exit(status)
 
     return once(name, create)
