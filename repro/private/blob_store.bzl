@@ -1,5 +1,7 @@
 """Makes pushed blobs declared inputs. Each has its own repository, so that only those in use are fetched."""
 
+load("@bazel_tools//tools/build_defs/repo:utils.bzl", "get_auth")
+
 # The generated hub loads this file.
 visibility("public")
 
@@ -28,7 +30,10 @@ def read_index(ctx, index):
 
 def _blob_impl(rctx):
     digest = rctx.attr.digest
-    rctx.download([url.rstrip("/") + "/cas/" + digest for url in rctx.attr.urls], output = digest, sha256 = digest)
+    urls = [url.rstrip("/") + "/cas/" + digest for url in rctx.attr.urls]
+
+    # This is the login in .netrc. Bazel asks a --credential_helper by itself.
+    rctx.download(urls, output = digest, sha256 = digest, auth = get_auth(rctx, urls))
     rctx.file("BUILD.bazel", "exports_files([{}])\n".format(repr(digest)))
 
 _blob = repository_rule(

@@ -19,6 +19,7 @@ def compile_test(
         max_recompiles = None,
         tags = [],
         timeout = "long",
+        env = {},
         **kwargs):
     """Runs a program under capture, and fails if it has a failure that `known` does not list.
 
@@ -35,6 +36,7 @@ def compile_test(
       max_recompiles: Fail on more recompiles than this.
       tags: The test's tags.
       timeout: The test's timeout.
+      env: The program's environment variables. Here and in `args`, `$(rootpath)` names a file of `data`.
       **kwargs: Common attributes of tests, such as `args`, which go to the program.
     """
     engine = "_{}.program".format(name)
@@ -55,7 +57,9 @@ def compile_test(
     command_test(
         name = name,
         command = command,
+        data = data,
         device = device,
+        env = env,
         known = known,
         main = main,
         program = engine,

@@ -8,7 +8,7 @@ def runfiles_path(ctx, file):
     return ctx.workspace_name + "/" + file.short_path
 
 def package_path(label, workspace_name):
-    return "/".join([part for part in [label.workspace_name or workspace_name, label.package] if part])
+    return "/".join([part for part in [label.repo_name or workspace_name, label.package] if part])
 
 def shell_words(words):
     return " ".join(["'" + word.replace("'", "'\\''") + "'" for word in words])

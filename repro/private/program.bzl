@@ -48,10 +48,18 @@ def _repro(ctx):
         root_symlinks = {path: file for path, file in links.items() if path != runfiles_path(ctx, file)},
     )
 
+def _workspace_runner(ctx):
+    runner = ctx.attr._runner_flag
+    if runner.label == Label("//repro:no_runner"):
+        return None
+    if not runner[DefaultInfo].files_to_run.executable:
+        fail("--@rules_repro//repro:runner must name a torch_repro_runner, and {} is not executable.".format(runner.label))
+    return runner
+
 def _program_impl(ctx):
     flag = ctx.attr._toolchain_flag[FlagInfo].value
     torch = flagged_version(flag) if flag else ctx.attr.torch
-    runner = None if flag else ctx.attr.runner
+    runner = None if flag else ctx.attr.runner or _workspace_runner(ctx)
     toolchain = None if runner else ctx.attr.toolchain[TorchToolchainInfo]
     if toolchain and not toolchain.python:
         fail(missing_toolchain("//" + ctx.label.package, torch))
@@ -61,6 +69,7 @@ def _program_impl(ctx):
     arguments += ["--import=" + root for root in ([ctx.workspace_name] if ctx.attr.deps else []) + roots.to_list()]
     arguments += ["--torch=" + torch] if torch else []
     arguments += ["--flagged"] if flag else []
+    arguments += ["--runner=//{}:{}".format(runner.label.package, runner.label.name)] if runner and ctx.attr.runner else []
     arguments += ["--compiler=" + ("host" if toolchain.host_compiler else "pinned")] if toolchain else []
 
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
@@ -70,7 +79,7 @@ def _program_impl(ctx):
         "{{main}}": shell_words([runfiles_path(ctx, ctx.file._main)]),
         "{{python_input}}": shell_words([toolchain.python.path if toolchain else ""]),
         "{{python_runfile}}": shell_words([runfiles_path(ctx, toolchain.python) if toolchain else ""]),
-        "{{runner}}": shell_words(["" if toolchain else runfiles_path(ctx, ctx.executable.runner)]),
+        "{{runner}}": shell_words(["" if toolchain else runfiles_path(ctx, runner[DefaultInfo].files_to_run.executable)]),
     })
     for target in ctx.attr.deps + ctx.attr.data + [runner or ctx.attr._engine]:
         runfiles = runfiles.merge_all([ctx.runfiles(transitive_files = target[DefaultInfo].files), target[DefaultInfo].default_runfiles])
@@ -99,6 +108,7 @@ program = rule(
         "torch": attr.string(doc = "The torch.__version__ to require."),
         "_engine": attr.label(default = "//repro:engine"),
         "_main": attr.label(default = "//repro:runner.py", allow_single_file = True),
+        "_runner_flag": attr.label(default = "//repro:runner"),
         "_template": attr.label(default = ":program.sh.tpl", allow_single_file = True),
         "_toolchain_flag": attr.label(default = "//repro:toolchain"),
     },

@@ -11,8 +11,8 @@ visibility("//repro/...")
 def choose_toolchain(torch = None, runner = None):
     """Returns the label of a target's toolchain.
 
-    That is the one that --//repro:toolchain names. Without the flag, a target with a runner gets none, and any
-    other gets the one with the version `torch`, or the first declared if `torch` is not given.
+    That is the one that --//repro:toolchain names. Without the flag, a target with a runner, its own or that of
+    --//repro:runner, gets none. Any other gets the one with the version `torch`, or else the first declared.
     """
     wanted = None if runner else torch or VERSIONS.values()[0]
     return Label("@torch_repro_toolchains//:for_" + (wanted if wanted in VERSIONS.values() else ""))

@@ -12,6 +12,8 @@ load("@rules_repro//repro/private:toolchain.bzl", "torch_toolchain")
 
 package(default_visibility = ["//visibility:public"])
 
+exports_files(["versions.bzl"])
+
 CHOICES = {choices}
 
 torch_toolchain(name = "none")
@@ -21,9 +23,14 @@ torch_toolchain(name = "none")
 [
     alias(
         name = "for_" + wanted,
-        actual = select({{":is_" + choice: label for choice, label in CHOICES.items()}} | {{"//conditions:default": default}}),
+        actual = select({{":is_" + choice: label for choice, label in CHOICES.items()}} | {{"//conditions:default": ":default_for_" + wanted}}),
     )
-    for wanted, default in (CHOICES | {{"": ":none"}}).items()
+    for wanted in CHOICES.keys() + [""]
+]
+
+[
+    alias(name = "default_for_" + wanted, actual = select({{{has_no_runner}: label, "//conditions:default": ":none"}}))
+    for wanted, label in (CHOICES | {{"": ":none"}}).items()
 ]
 """
 
@@ -41,6 +48,7 @@ def _toolchain_hub_impl(rctx):
     rctx.file("BUILD.bazel", _BUILD.format(
         choices = choices,
         flag = repr(str(Label("//repro:toolchain"))),
+        has_no_runner = repr(str(Label("//repro:has_no_runner"))),
     ))
 
 _toolchain_hub = repository_rule(

@@ -51,21 +51,25 @@ def torch_repro(
 
     # A checkout may lack the git-ignored blobs. That must not break `//...`, so the command reports it instead.
     present = {path: None for path in native.glob(["storages/*"], allow_empty = True)}
-    program(
-        name = engine,
-        src = src,
-        manifest = manifest,
-        blobs = [blob for blob in data if _is_blob(blob) and (blob in present or not str(blob).startswith("storages/"))],
-        data = [label for label in data if not _is_blob(label)],
-        deps = deps,
-        device = device,
-        local_only = local_only,
-        runner = runner,
-        toolchain = choose_toolchain(torch, runner),
-        torch = torch,
-        **private
-    )
     minified = native.glob(["minified/repro.*", "minified/storages/*"], allow_empty = True)
+
+    # A minification must not depend on its own result, so only the verdict's program has that.
+    with_minified = "_{}.verdict_program".format(name)
+    for program_name, files in {engine: [], with_minified: minified}.items():
+        program(
+            name = program_name,
+            src = src,
+            manifest = manifest,
+            blobs = [blob for blob in data if _is_blob(blob) and (blob in present or not str(blob).startswith("storages/"))],
+            data = [label for label in data if not _is_blob(label) and label not in files] + files,
+            deps = deps,
+            device = device,
+            local_only = local_only,
+            runner = runner,
+            toolchain = choose_toolchain(torch, runner),
+            torch = torch,
+            **private
+        )
     command(name = name, data = minified, manifest = manifest, program = engine, tags = tags, **kwargs)
     command_test(
         name = name + ".test",
@@ -81,4 +85,4 @@ def torch_repro(
     action = {"exec_properties": exec_properties, "program": engine}
     torch_repro_action(name = name + ".minify", command = "minify", rounds = rounds, tags = manual, **(action | kwargs))
     torch_repro_action(name = name + ".analyze", command = "analyze", minified = name + ".minify", tags = manual, **(action | kwargs))
-    torch_repro_action(name = "_{}.verdict".format(name), command = "verdict", **(action | private))
+    torch_repro_action(name = "_{}.verdict".format(name), command = "verdict", **(action | private | {"program": with_minified}))

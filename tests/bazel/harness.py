@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,21 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 LAUNCHER = ROOT / "tools/bazel"
 CPU, CUDA = "torch_2_13_cpu", "torch_2_14_cuda"
+_PYTHON_RULE = """\
+def _impl(ctx):
+    return [platform_common.ToolchainInfo(py2_runtime = None, py3_runtime = ctx.attr.runtime[PyRuntimeInfo])]
+
+python = rule(_impl, attrs = {"runtime": attr.label()})
+"""
+_PYTHON_TOOLCHAIN = """\
+load(":defs.bzl", "python")
+
+py_runtime(name = "runtime", interpreter_path = {interpreter!r}, python_version = "PY3")
+
+python(name = "pair", runtime = ":runtime")
+
+toolchain(name = "python", toolchain = ":pair", toolchain_type = "@bazel_tools//tools/python:toolchain_type")
+"""
 
 
 @dataclass(frozen=True)
@@ -86,6 +102,13 @@ class Workspace:
     def configure(self, *flags):
         self.append("user.bazelrc", "".join(f"common {flag}\n" for flag in flags))
 
+    def use_this_python(self):
+        """Makes it the Python of Bazel 7's built-in py_binary."""
+        self.append("python/defs.bzl", _PYTHON_RULE)
+        self.append("python/BUILD.bazel", _PYTHON_TOOLCHAIN.format(interpreter=sys.executable))
+        # This Python may be below /tmp, which the sandbox hides.
+        self.configure("--extra_toolchains=//python", "--noincompatible_sandbox_hermetic_tmp")
+
     def reset(self):
         self.root.mkdir(exist_ok=True)
         # The directory itself stays, as Bazel's server works in it.
@@ -97,6 +120,7 @@ class Workspace:
         self.share(CPU)
 
     def append(self, path, text):
+        (self.root / path).parent.mkdir(exist_ok=True)
         with (self.root / path).open("a") as file:
             file.write(text)
 

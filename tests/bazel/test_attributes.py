@@ -9,9 +9,10 @@ COMPILE_TEST = """
 compile_test(
     name = "limited",
     timeout = "short",
-    args = ["model/size.txt"],
+    args = ["$(rootpath size.txt)"],
     data = ["size.txt"],
     device = "{device}",
+    env = {{"SIZE": "$(rootpath size.txt)"}},
     known = ["//x"],
     main = "breaks.py",
     max_graph_breaks = 0,
@@ -22,7 +23,7 @@ compile_test(
 )
 """
 PROGRAM = """\
-import sys
+import os, sys
 import torch
 import ops.flip
 
@@ -32,6 +33,7 @@ def step(x):
     print("halfway")
     return x.sum()
 
+assert sys.argv[1] == os.environ["SIZE"]
 step(torch.ones(int(open(sys.argv[1]).read())))
 """
 
@@ -103,3 +105,16 @@ def test_a_compile_test_runs_on_a_runner(workspace):
         "test", "--test_timeout=900", "--test_output=errors", "//model:limited", status=3
     )
     assert "1 graph break, more than --max-graph-breaks 0" in output
+
+
+@pytest.mark.slow
+def test_a_py_binary_with_its_own_python_does_not_get_the_toolchains_compiler(workspace):
+    workspace.append("model/healthy.py", "import torch\ntorch.compile(torch.sin)(torch.ones(64))\n")
+    workspace.append(
+        "model/BUILD.bazel",
+        'py_binary(name = "healthy", srcs = ["healthy.py"])\n'
+        'compile_test(name = "healthy_test", main = ":healthy", deps = ["//ops"])\n',
+    )
+    workspace.use_this_python()
+    output = workspace.bazel("test", "--test_output=all", "//model:healthy_test")
+    assert "1 graph seen, 1 call checked" in output

@@ -2,7 +2,7 @@ import pytest
 
 from targets.samples import write_sample
 from torch_repro._bazel import packages
-from torch_repro._bazel.client import split_run_command
+from torch_repro._bazel.client import Client, split_run_command
 from torch_repro._targets.workspace import Workspace
 
 
@@ -36,3 +36,20 @@ def test_paths_labels_and_patterns_name_the_repros_that_bazel_sees(tmp_path, mon
 
     assert names("//...") == ["one", "two"]
     assert names("//a/two:two.minify", "a/one", "a/...") == ["two", "one"]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "flags", "warns"), [("", [], True), ("", ["-c"], False), ("b", [], False)]
+)
+def test_the_user_is_told_when_the_flags_of_bazel_run_cannot_be_found(
+    tmp_path, monkeypatch, capsys, launcher, flags, warns
+):
+    (tmp_path / "MODULE.bazel").touch()
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/bazel").touch(0o755)
+    monkeypatch.setenv("BUILD_WORKSPACE_DIRECTORY", str(tmp_path))
+    monkeypatch.delenv("TORCH_REPRO_BAZEL", raising=False)
+    if launcher:
+        monkeypatch.setenv("TORCH_REPRO_BAZEL", launcher)
+    Client.around(tmp_path, flags).announce("build", "//x")
+    assert ("--bazel-flag" in capsys.readouterr().err) == warns

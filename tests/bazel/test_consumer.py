@@ -1,11 +1,12 @@
 """The user's path in a monorepo, whose bug needs a custom op from one of its own libraries."""
 
 import json
+import shutil
 import sys
 
 import pytest
 
-from bazel.harness import label, last_json, replace_in, run
+from bazel.harness import CPU, fetched, label, last_json, replace_in, run
 from torch_repro._store.repro import Repro
 
 BROKEN, MENDED = "x.clone().t()", "x.t().contiguous()"
@@ -99,3 +100,34 @@ def test_analyze_is_a_build_action(workspace):
     summary = workspace.root / "bazel-bin" / path / f"{path.name}.analyze.json"
     assert json.loads(summary.read_text())["divergences"][0] == first
     assert any((workspace.root / path / "analysis").glob("*.html"))
+
+
+@pytest.mark.slow
+def test_a_monorepo_with_its_own_torch_goes_from_a_red_test_to_a_guarded_fix(workspace, monkeypatch):
+    bazel, root = workspace, workspace.root
+    bazel.use_this_python()
+    # Nothing can be fetched, and the toolchain that other tests share is empty.
+    bazel.append("no_toolchain/WORKSPACE", "")
+    replace_in(root / "user.bazelrc", str(fetched(CPU)), str(root / "no_toolchain"))
+    bazel.append(
+        "user.bazelrc", "build --@rules_repro//repro:runner=//runner --repository_disable_download\n"
+    )
+    run(["git", "init", "-q"], cwd=root)
+    run(["git", "add", "model"], cwd=root)
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(root))
+
+    assert "\n::error " in bazel.bazel("test", "--test_output=errors", "//model:train_test", status=3)
+    (path,) = last_json(bazel.tool("adopt", "//model:train_test", "--json"))["repros"]
+    assert last_json(bazel.tool("minify", path, "--json"))["ops_after"] == 1
+    replace_in(root / "model/train.py", "import torch\n", "# An unrelated edit.\nimport torch\n")
+    shutil.rmtree(root / path / "storages")
+    assert "2 tests pass" in bazel.bazel("test", "//model/...", "//repros/...")
+
+    replace_in(root / "ops/flip.py", BROKEN, MENDED)
+    output = bazel.bazel("test", "--test_output=all", "//model/...", "//repros/...", status=3)
+    assert "Set `expect: pass`" in output and "The original was not run" in output
+    assert "Known failure, no longer seen" in output
+    assert "\n::error file=model/train.py,line=6," in output
+    replace_in(root / path / "repro.yaml", "expect: fail", "expect: pass")
+    assert "2 tests pass" in bazel.bazel("test", "//model/...", "//repros/...")

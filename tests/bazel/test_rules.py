@@ -1,5 +1,6 @@
 """What the rules declare, and what they say when something is missing."""
 
+import base64
 import shutil
 
 from bazel.harness import CPU, replace_in
@@ -90,7 +91,7 @@ def test_a_local_only_repro_stays_off_remote_executors_and_caches(workspace):
     assert "needs local_only = True" in workspace.bazel("build", "//x:x.minify", status=1)
 
 
-def test_a_checkout_without_blobs_is_told_so_until_they_are_pushed(every_bazel):
+def test_a_checkout_without_blobs_is_told_so_until_they_are_pushed(every_bazel, monkeypatch):
     bazel, storages = every_bazel, every_bazel.root / "x/storages"
     write_sample(bazel.root / "x")
     hidden = storages.rename(bazel.root / "hidden")
@@ -98,8 +99,10 @@ def test_a_checkout_without_blobs_is_told_so_until_they_are_pushed(every_bazel):
     assert f"{DIGEST} is missing" in bazel.bazel("test", "//x:all", status=3)
 
     hidden.rename(storages)
-    with blob_server() as (url, _):
-        bazel.tool("push", "x", "--to", url)
+    (bazel.root / "netrc").write_text("machine 127.0.0.1 login ml password secret\n")
+    monkeypatch.setenv("NETRC", str(bazel.root / "netrc"))
+    with blob_server(f"Basic {base64.b64encode(b'ml:secret').decode()}") as (url, _):
+        assert "may evict" in bazel.tool("push", "x", "--to", url)
         shutil.rmtree(storages)
         for name, text in STORE.items():
             bazel.append(name, text.format(url=url))

@@ -3,11 +3,12 @@
 import filecmp
 import json
 import os
+import shutil
 
 import pytest
 
 from bazel.harness import CPU, CUDA, consumer, fetched, label, last_json, replace_in
-from targets.samples import ANOTHER_BUG, FIXED, write_sample
+from targets.samples import ANOTHER_BUG, FIXED, write_minified, write_sample
 from torch_repro._store.repro import Repro
 
 pytestmark = pytest.mark.slow
@@ -44,7 +45,9 @@ def test_status_tells_what_an_upgrade_changes_and_moves_the_repros(workspace):
     workspace.share(CUDA)
     newer = 'if torch.__version__ >= "2.14": {}\n        else: raise NotImplementedError("no lowering")'
     write_sample(workspace.root / "repros/changed", newer.format(ANOTHER_BUG))
-    write_sample(workspace.root / "repros/fixed", newer.format(FIXED))
+    # As in CI, this one has only its committed files.
+    write_minified(write_sample(workspace.root / "repros/fixed"), newer.format(FIXED))
+    shutil.rmtree(workspace.root / "repros/fixed/storages")
     write_sample(workspace.root / "repros/kept")
     rows = last_json(workspace.tool("status", "--toolchain", CUDA, "--update", "--json"))["repros"]
     assert [row["change"] for row in rows] == ["changed", "fixed", "kept"]

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from support.commands import TESTS
+from torch_repro._build_entry.start import _declarations
 from torch_repro._cli.main import _parser
 from torch_repro._cli.script import NEEDLESS
 
@@ -17,6 +18,7 @@ FLAG = re.compile(r"(?<![\w=-])--[a-z][a-z-]*[a-z](?![\w-])")
 OF_OTHER_PROGRAMS = {
     "bazel": ["--batch", "--config"],
     "buck2": ["--show-output"],
+    "git": ["--prefix"],
     "mypy": ["--strict"],
     "the corpus": ["--check", "--training"],
     "torchrun": ["--nproc-per-node"],
@@ -75,4 +77,4 @@ def test_a_macro_takes_the_attributes_of_its_table(page, macro):
 def test_compile_test_passes_only_flags_that_its_command_takes():
     macros = [(ROOT / f"repro/private/{name}.bzl").read_text() for name in ("compile_test", "command")]
     assert {"--known", "--max-recompiles"} <= (passed := set(re.findall(r'"(--[a-z-]+)', "".join(macros))))
-    assert passed <= flags_by_command()["compile-test"]
+    assert passed <= flags_by_command()["compile-test"] | set(_declarations()._option_string_actions)

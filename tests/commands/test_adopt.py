@@ -76,3 +76,40 @@ def test_adopting_again_in_a_fresh_clone_brings_the_tensors_and_keeps_the_edits(
     assert main(arguments) == 0
     assert ((root / "bugs/new/storages" / DIGEST).exists(), manifest.read_text()) == (True, text)
     assert read_calls(root / "model/BUILD")[0].get("known") == ["//bugs/new"]
+
+
+@pytest.mark.parametrize(
+    "known", ["OLD", "None", '("//old",)', "OLD if True else []", "[item for item in OLD]", "OLD + OLD"]
+)
+def test_known_may_be_any_expression(root, known):
+    (root / "model/BUILD").write_text(f'OLD = ["//old"]\ncompile_test(name = "test", known = {known})\n')
+    assert main(["adopt", "//model:test", "--from", "outputs"]) == 0
+    assert main(["adopt", "//model:test", "--from", "outputs"]) == 0
+    given = {}
+    exec((root / "model/BUILD").read_text(), {"compile_test": given.update})
+    assert sorted(given["known"]) == sorted([*(eval(known, {"OLD": ["//old"]}) or ()), "//repros/new"])
+
+
+def test_a_repro_gets_the_library_of_its_import_and_what_is_left_to_edit_is_said(root, capsys):
+    text = 'py_library(name = "layers", srcs = ["layers.py"])\ncompile_test(name = "test", **COMMON)\n'
+    (root / "model/BUILD").write_text(text)
+    assert main(["adopt", "//model:test", "--from", "outputs"]) == 0
+    assert read_calls(root / "repros/new/BUILD.bazel")[0].get("deps") == ["//model:layers"]
+    assert (root / "model/BUILD").read_text() == text
+    said = capsys.readouterr().out
+    assert 'Add "//repros/new" to `known`' in said
+    assert 'Add "//repros:__subpackages__" to the visibility of //model:layers' in said
+
+    visible = 'package(default_visibility = ["//repros:__subpackages__"])\n'
+    (root / "model/BUILD").write_text(visible + text.replace(", **COMMON", ""))
+    assert main(["adopt", "//model:test", "--from", "outputs"]) == 0
+    assert "Add " not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kept", ["bazel-testlogs/model/", "model/", ""])
+def test_the_tests_own_repros_are_found_in_a_download_of_many_tests_outputs(root, kept):
+    write_sample(root / "others/repros/unrelated")
+    for test, outputs in {"test": "outputs", "other_test": "others"}.items():
+        shutil.make_archive(f"logs/{kept}{test}/test.outputs/outputs", "zip", outputs)
+    assert main(["adopt", "//model:test", "--from", shutil.make_archive("artifact", "zip", "logs")]) == 0
+    assert [path.name for path in (root / "repros").iterdir()] == ["new"]

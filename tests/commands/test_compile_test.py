@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from support.commands import torch_repro
+from targets.samples import write_files
 
 PROGRAM = """\
 import os
@@ -32,7 +33,11 @@ def compile_test(tmp_path, *flags):
 
 
 def test_a_passed_limit_is_red_and_is_counted_as_explain_counts(tmp_path):
-    done, entry = compile_test(tmp_path, "--max-graph-breaks=0", "--max-recompiles=1")
+    write_files(tmp_path / "old")
+    done, entry = compile_test(
+        tmp_path, "--max-graph-breaks=0", "--max-recompiles=1", "--known=old/repro.yaml"
+    )
+    assert "Known failure, no longer seen: old." in entry.text
     assert (done.status, entry.tag, done.data["graphs"]) == (10, "failure", 4), done.stderr
     assert done.data["passed_limits"] == [
         "The program has 1 graph break, more than --max-graph-breaks 0.",

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.in_process import replays_here  # noqa: F401
 from targets.samples import ANOTHER_BUG, BUG, FIXED, KILLED, write_files, write_minified
 from torch_repro._cli.junit import write_junit
 from torch_repro._cli.main import main
+from torch_repro._store.repro import Repro
 
 
 def gate(repro, capsys):
@@ -48,6 +50,18 @@ def test_a_minified_form_that_fails_needs_no_blob_of_the_original(tmp_path, caps
     assert gate(repro, capsys)[::2] == (0, {"minified": "reproduced"})
 
 
+@pytest.mark.parametrize(
+    ("expect", "backend", "status"), [("fail", FIXED, 12), ("pass", FIXED, 0), ("pass", BUG, 10)]
+)
+@pytest.mark.usefixtures("replays_here")
+def test_committed_files_alone_show_a_fix_and_guard_it(tmp_path, capsys, expect, backend, status):
+    write_minified(write_files(tmp_path, expect=expect), backend)
+    shutil.rmtree(tmp_path / "storages")
+    found, text, verdicts, _ = gate(Repro.open(tmp_path), capsys)
+    assert (found, list(verdicts)) == (status, ["minified"])
+    assert "The original was not run" in text
+
+
 def test_the_original_is_run_before_a_bug_is_called_fixed(tmp_path, capsys):
     repro = write_files(tmp_path)
     write_minified(repro, FIXED)
@@ -60,7 +74,7 @@ def test_a_stale_minified_form_is_not_used_and_missing_blobs_are_red(tmp_path, c
     shutil.rmtree(tmp_path / "storages")
     status, text, verdicts, tag = gate(repro, capsys)
     assert (status, verdicts, tag) == (2, {}, "error")
-    assert "storages/ is not committed" in text
+    assert "storages/ is not committed" in text and "--" not in text.replace(str(tmp_path), "")
 
 
 @settings(derandomize=True, database=None)

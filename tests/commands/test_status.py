@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -89,3 +90,24 @@ def test_an_update_goes_on_past_a_repro_that_it_cannot_move(root, capsys, replay
     rows = json.loads(capsys.readouterr().out.splitlines()[-1])["repros"]
     assert [(row["updated"], "error" in row) for row in rows] == [(False, True), (True, False)]
     assert Repro.open(root / "a") == stuck
+
+
+def test_an_upgrade_is_told_and_recorded_from_committed_files(root, capsys, replays_here):  # noqa: F811
+    for name, backend in {"changed": ANOTHER_BUG, "fixed": FIXED}.items():
+        write_minified(write_sample(root / name, torch="1.0"), backend)
+        shutil.rmtree(root / name / "storages")
+    assert main(["status", "--toolchain", "installed", "--update", "--json"]) == 2
+    rows = json.loads(capsys.readouterr().out.splitlines()[-1])["repros"]
+    assert [(row["change"], row["updated"]) for row in rows] == [("changed", False), ("fixed", True)]
+    assert all("The original was not run" in row["detail"] for row in rows)
+    assert (Repro.open(root / "fixed").manifest.expect, main(["gate", "fixed"])) == ("pass", 0)
+
+
+def test_a_minified_form_that_disagrees_with_its_original_goes_stale_in_a_move(root, replays_here):  # noqa: F811
+    write_minified(write_sample(root / "agrees", torch="1.0"))
+    write_minified(write_sample(root / "disagrees", torch="1.0"), FIXED)
+    assert main(["status", "--toolchain", "installed", "--update"]) == 0
+    assert [bool(Repro.open(root / name).fresh_minified()) for name in ("agrees", "disagrees")] == [
+        True,
+        False,
+    ]

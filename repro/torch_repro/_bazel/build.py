@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import shlex
 import subprocess
 import sys
 import threading
@@ -48,7 +47,7 @@ class Failed:
 def build(client: Client, labels: Sequence[str], *flags: str) -> dict[str, Built | Failed]:
     with scratch() as directory:
         log = _Log(directory / "events.json")
-        print(f"+ {shlex.join(client.command('build', *flags, *labels))}", file=sys.stderr, flush=True)
+        client.announce("build", *flags, *labels)
         with (
             subprocess.Popen(
                 client.command("build", *flags, *_FLAGS, f"--build_event_json_file={log.path}", *labels),

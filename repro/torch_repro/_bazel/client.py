@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,11 @@ from torch_repro._targets.writer import RUNNER_VARIABLE
 # `bazel run` tells its program nothing of its own command line, so a launcher such as tools/bazel does.
 _PROGRAM_VARIABLE = "TORCH_REPRO_BAZEL"
 _ARGUMENTS_VARIABLE = "TORCH_REPRO_BAZEL_ARGV"
+
+_LOST_FLAGS = (
+    "Bazel does not tell a program the flags of its `bazel run`, so the command below has only those of .bazelrc. "
+    "To run it remotely, or with any other flag, pass that flag after `--`, as in --bazel-flag=--config=remote."
+)
 
 _RUN_ONLY_FLAGS = ("omit_run_args", "portable_paths", "run_env", "run_in_cwd", "script_path")
 _OUTER_RUN_VARIABLES = (
@@ -36,15 +43,25 @@ class Client:
     workspace: Workspace
     startup: tuple[str, ...]
     flags: tuple[str, ...]
+    # Whether this process is a `bazel run` whose own flags could not be found.
+    may_lack_flags: bool = False
 
     @classmethod
     def around(cls, path: Path, extra_flags: Sequence[str] = ()) -> "Client":
         workspace = Workspace.around(path, BAZEL)
         if not workspace:
             raise ReproError(f"{path} is not in a Bazel workspace.")
-        program, *arguments = _outer_command() or [_find_program(workspace)]
+        outer = _outer_command()
+        program, *arguments = outer or [_find_program(workspace)]
         startup, flags = split_run_command(arguments)
-        return cls(workspace, (program, *startup), (*flags, *extra_flags))
+        may_lack_flags = not outer and not extra_flags and "BUILD_WORKSPACE_DIRECTORY" in os.environ
+        return cls(workspace, (program, *startup), (*flags, *extra_flags), may_lack_flags)
+
+    def announce(self, verb: str, *arguments: str) -> None:
+        """Prints a nested command, so that the user can see which flags it got."""
+        if self.may_lack_flags:
+            print(f"torch-repro: {_LOST_FLAGS}", file=sys.stderr)
+        print(f"+ {shlex.join(self.command(verb, *arguments))}", file=sys.stderr, flush=True)
 
     def command(self, verb: str, *arguments: str) -> list[str]:
         return [*self.startup, verb, *self.flags, *arguments]
@@ -57,7 +74,7 @@ class Client:
 def _outer_command() -> list[str]:
     if _PROGRAM_VARIABLE in os.environ:
         return [os.environ[_PROGRAM_VARIABLE], *json.loads(os.environ.get(_ARGUMENTS_VARIABLE, "[]"))]
-    # Bazel's client has replaced itself with this process, but bazelisk is still its parent.
+    # Bazel's client has replaced itself with this process, but a bazelisk before 1.28 is still its parent.
     parent = Path("/proc", str(os.getppid()))
     try:
         words = os.fsdecode((parent / "cmdline").read_bytes()).split("\0")[:-1]

@@ -157,6 +157,7 @@ def _run_target(client: Client, label: str, arguments: list[str]) -> Outcome:
     with scratch() as directory:
         summary = directory / "summary.json"
         command = client.command("run", "--show_result=0", label, "--", *arguments, f"--json-file={summary}")
+        client.announce("run", label, "--", *arguments)
         status = subprocess.call(command, env=client.environment)
         if not summary.exists():
             raise ReproError(f"Bazel could not run {label}: its reason is above.")

@@ -18,7 +18,7 @@ from torch_repro._cli.terminal import Outcome
 from torch_repro._commands.destination import DEFAULT_OUT
 from torch_repro._errors import CannotJudge, ReproError
 from torch_repro._store.repro import MANIFEST, MINIFIED, Repro
-from torch_repro._targets.writer import device_of
+from torch_repro._targets.writer import RUNNER_VARIABLE, device_of
 from torch_repro._workers.launch import installed_torch
 
 
@@ -35,6 +35,12 @@ def _declarations() -> argparse.ArgumentParser:
     add("--torch", help="the version to insist on")
     add("--flagged", action="store_true", help="the user has chosen the toolchain")
     add("--compiler", choices=("host", "pinned"), help="given for a toolchain, and not for a runner")
+    add("--runner", help="the label of the runner that the target names")
+    add(
+        "--own-python",
+        action="store_true",
+        help="the test's program is a py_binary, which may bring its own torch",
+    )
     add("--action-jobs", type=int, help="given in a build action")
     return parser
 
@@ -57,11 +63,14 @@ def _start(declared: argparse.Namespace, argv: list[str], directory: str) -> int
     if declared.action_jobs:
         # Many actions write to one terminal.
         terminal.add_prefix(f"//{declared.package}")
+    if declared.runner:
+        os.environ[RUNNER_VARIABLE] = declared.runner
     if declared.compiler:
         surroundings.use_toolchain(pinned_compiler=declared.compiler == "pinned")
     elif not declared.directory:
         surroundings.use_runner()
-    surroundings.use_libraries([surroundings.runfile(root) for root in declared.imports])
+    roots = [surroundings.runfile(root) for root in declared.imports]
+    surroundings.use_libraries(roots, for_another_python=declared.own_python)
     os.chdir(directory)
     if declared.repro or declared.directory:
         return _on_own_repro(declared, argv)

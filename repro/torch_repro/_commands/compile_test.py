@@ -25,14 +25,15 @@ class Findings:
     """What a compile test found.
 
     `allowed` and `regressed` are the manifests of known repros that occurred, with `expect: fail` and `expect: pass`
-    respectively. `explanation` is set if the test has limits, and `exceeded_limits` has a sentence for each one
-    exceeded.
+    respectively, and `not_seen` those with `expect: fail` that did not. `explanation` is set if the test has limits,
+    and `exceeded_limits` has a sentence for each one exceeded.
     """
 
     captured: Captured
     new: list[Repro]
     allowed: list[Path]
     regressed: list[Path]
+    not_seen: list[Path]
     explanation: Explanation | None = None
     exceeded_limits: Sequence[str] = ()
 
@@ -86,7 +87,13 @@ def compile_test(
         else:
             # The import roots point into this test's sandbox. `adopt` works them out again.
             new.append(update_manifest(repro, replace(repro.manifest, import_roots=())))
-    allowed = sorted(path for path in occurred if manifests[path].expect == "fail")
+    expected = {path for path, manifest in manifests.items() if manifest.expect == "fail"}
     return Findings(
-        captured, new, allowed, sorted(occurred.difference(allowed)), explanation, exceeded_limits
+        captured,
+        new,
+        allowed=sorted(occurred & expected),
+        regressed=sorted(occurred - expected),
+        not_seen=sorted(expected - occurred),
+        explanation=explanation,
+        exceeded_limits=exceeded_limits,
     )

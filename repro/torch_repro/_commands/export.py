@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch_repro._case.parser import parse_case
-from torch_repro._commands.gate import minified_with_blobs
+from torch_repro._commands.forms import minified_with_blobs
 from torch_repro._commands.minify import MinifyOptions, Result, minify
 from torch_repro._errors import ReproError
 from torch_repro._progress import Progress

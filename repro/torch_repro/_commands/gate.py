@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from torch_repro._commands.forms import ORIGINAL_NOT_RUN, runnable_forms
 from torch_repro._commands.run import run
 from torch_repro._errors import Exit, ReproError
 from torch_repro._failures.verdict import Verdict
@@ -25,13 +26,16 @@ class Judgement:
 def gate(repro: Repro, say: Callable[[str], None]) -> Judgement:
     verdicts: dict[str, Verdict] = {}
     try:
-        for version, candidate in _versions_to_run(repro, say).items():
+        forms = runnable_forms(repro, say)
+        for version, candidate in forms.items():
             say(f"Running the {version} form.")
             verdicts[version] = run(candidate)
-            # The minified repro can show that the bug is there. Only the original can show that it is gone.
+            # The minified repro can show that the bug is there. The original is the better proof that it is gone.
             if verdicts[version].value == "reproduced":
                 break
         status, lines = _decide(repro, verdicts)
+        if "original" not in forms:
+            lines.append(ORIGINAL_NOT_RUN)
     except ReproError as error:
         status, lines = error.status, [f"Could not judge {repro.path}.", str(error)]
     lines += [f"The {version} form: {_describe(verdict)}" for version, verdict in verdicts.items()]
@@ -42,19 +46,6 @@ def gate(repro: Repro, say: Callable[[str], None]) -> Judgement:
     return Judgement(
         status, "\n".join(lines), {version: verdict.value for version, verdict in verdicts.items()}
     )
-
-
-def minified_with_blobs(repro: Repro, say: Callable[[str], None]) -> Repro | None:
-    minified = repro.fresh_minified()
-    if minified and not all(minified.blobs.path(digest).exists() for digest in minified.manifest.blobs):
-        say(f"This checkout lacks the blobs of {minified.path}, so it is skipped.")
-        return None
-    return minified
-
-
-def _versions_to_run(repro: Repro, say: Callable[[str], None]) -> dict[str, Repro]:
-    minified = minified_with_blobs(repro, say)
-    return ({"minified": minified} if minified else {}) | {"original": repro}
 
 
 def _decide(repro: Repro, verdicts: dict[str, Verdict]) -> tuple[Exit, list[str]]:
@@ -70,6 +61,8 @@ def _decide(repro: Repro, verdicts: dict[str, Verdict]) -> tuple[Exit, list[str]
         return Exit.UNJUDGED, [f"Could not judge {repro.path}, so the test does not pass."]
     if "different" in (values if manifest.expect == "pass" else values[-1:]):
         advice = f"If that is to be expected, record it with `status {repro.path} --toolchain NAME --update`."
+        if "original" not in verdicts:
+            advice += " That needs the original's blobs."
         return Exit.DIFFERENT, [f"The repro now fails in another way. The recorded failure is: {bug}", advice]
     if manifest.expect == "pass":
         return Exit.OK, [f"The bug is still fixed: {bug}"]

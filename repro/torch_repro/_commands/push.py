@@ -2,6 +2,7 @@
 
 import base64
 import netrc
+import os
 import shutil
 import urllib.error
 import urllib.parse
@@ -92,11 +93,11 @@ def _upload(blob: Path, url: str, authorization: str | None) -> bool:
 
 
 def _authorization(host: str) -> str | None:
-    """Returns the Authorization header for `host` from ~/.netrc, which Bazel reads too, or None if it has no entry."""
+    """Returns the Authorization header for `host` from the .netrc that Bazel reads, or None if it has no entry."""
     try:
-        entry = netrc.netrc().authenticators(host)
+        entry = netrc.netrc(os.environ.get("NETRC")).authenticators(host)
     except FileNotFoundError:
         return None
     except netrc.NetrcParseError as error:
-        raise ReproError(f"~/.netrc cannot be used: {error.msg}.") from None
+        raise ReproError(f"{os.environ.get('NETRC', '~/.netrc')} cannot be used: {error.msg}.") from None
     return entry and "Basic " + base64.b64encode(f"{entry[0]}:{entry[2]}".encode()).decode()

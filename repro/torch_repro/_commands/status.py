@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch_repro._case.parser import parse_case
+from torch_repro._commands.forms import FormVerdicts
 from torch_repro._errors import ReproError, as_repro_error
 from torch_repro._failures.verdict import Verdict
 from torch_repro._store.manifest_edit import update_manifest
@@ -55,16 +56,22 @@ def change_of(repro: Repro, verdict: Verdict) -> str:
     return _CHANGES.get((repro.manifest.expect, verdict.value), "unjudged")
 
 
-def move_to_toolchain(repro: Repro, verdict: Verdict) -> bool:
-    """Records the toolchain that gave `verdict` in the repro, and what to expect on it.
+def move_to_toolchain(repro: Repro, verdicts: FormVerdicts) -> bool:
+    """Records the toolchain that gave `verdicts` in the repro, and what to expect on it.
 
-    Returns False, and changes nothing, if the verdict does not say what to expect or on which toolchain.
+    Returns False, and changes nothing, if they do not say what to expect or on which toolchain.
     """
+    verdict, minified = verdicts.deciding, repro.fresh_minified()
     toolchain, failure = verdict.observation.toolchain, verdict.failure
     if change_of(repro, verdict) == "unjudged" or not toolchain:
         return False
     manifest = replace(repro.manifest, toolchain=toolchain, expect="fail" if failure else "pass")
     if failure and verdict.value == "different":
+        if not verdicts.original:
+            raise ReproError(
+                f"The minified form of {repro.path} now fails in another way. Only the original can show what to "
+                "record: update it in a checkout that has its blobs."
+            )
         manifest = replace(
             manifest,
             kind=failure.kind,
@@ -75,8 +82,19 @@ def move_to_toolchain(repro: Repro, verdict: Verdict) -> bool:
     # A build file that cannot be read stops the move before the manifest has changed.
     rewrite_targets(replace(repro, manifest=manifest))
     try:
-        update_manifest(repro, manifest)
+        moved = update_manifest(repro, manifest)
     except (ReproError, OSError):
         rewrite_targets(repro)
         raise
+    if minified and verdicts.minified and verdicts.minified.value == verdict.value != "different":
+        _keep_fresh(minified, moved)
     return True
+
+
+def _keep_fresh(minified: Repro, parent: Repro) -> None:
+    """A fixed bug cannot be minified again, and CI may have no other form to guard against its return."""
+    assert minified.manifest.minified
+    record = replace(minified.manifest.minified, parent=parent.stable_digest)
+    update_manifest(
+        minified, replace(minified.manifest, toolchain=parent.manifest.toolchain, minified=record)
+    )

@@ -1,15 +1,22 @@
-"""Runs repros on a toolchain: directly on this Python's own torch, or through Bazel on any other."""
+"""Runs repros on a toolchain: on this Python's own torch, on one of Bazel's, or on a release that pip installs."""
 
+import json
+import subprocess
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from torch_repro._bazel.build import Built, Failed, build
 from torch_repro._bazel.client import Client
 from torch_repro._bazel.packages import label_of
+from torch_repro._commands import releases
+from torch_repro._commands.forms import FormVerdicts, run_each_form
 from torch_repro._commands.run import run
-from torch_repro._errors import ReproError, as_repro_error
+from torch_repro._errors import CannotJudge, ReproError, as_repro_error
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._store import schema
+from torch_repro._store.files import scratch
 from torch_repro._store.repro import Repro
+from torch_repro._workers.launch import Launch, installed_torch
 
 # The toolchain that is this Python's own torch.
 INSTALLED = "installed"
@@ -17,8 +24,8 @@ INSTALLED = "installed"
 
 def verdicts_on_toolchain(
     repros: Sequence[Repro], toolchain: str, bazel_flags: Sequence[str], say: Callable[[str], None]
-) -> list[Verdict]:
-    """Returns a verdict for each repro. A repro that cannot be run is `unjudged`, and does not stop the others."""
+) -> list[FormVerdicts]:
+    """Returns the verdicts of each repro. A repro that cannot be run is `unjudged`, and does not stop the others."""
     if toolchain == INSTALLED:
         return [_judge_here(repro, say) for repro in repros]
     if not repros:
@@ -30,7 +37,37 @@ def verdicts_on_toolchain(
     return [_read_verdict(results[target]) if isinstance(target, str) else target for target in targets]
 
 
-def _verdict_target(repro: Repro, client: Client) -> str | Verdict:
+def verdict_on_release(repro: Repro, release: str, say: Callable[[str], None]) -> Verdict:
+    """Judges a repro with this Python and the user's libraries, but with another release of torch."""
+    if release == releases.public_version(installed_torch()):
+        return run(repro)
+    if not releases.is_installed(release):
+        say(f"Installing torch {release}.")
+    try:
+        verdict = _judge_with_packages(repro, releases.install(release))
+    except CannotJudge as error:
+        return _unjudged(str(error)).deciding
+    used = verdict.observation.toolchain
+    if used and releases.public_version(used.torch) != release:
+        return _unjudged(f"Python imported torch {used.torch} in its place.").deciding
+    return verdict
+
+
+def _judge_with_packages(repro: Repro, packages: Path) -> Verdict:
+    launch = Launch(path=(str(packages), *Launch().path))
+    with scratch() as directory:
+        result = directory / "verdict.json"
+        command = launch.command(
+            "torch_repro._cli.main", "verdict", f"--json-file={result}", "--", repro.path
+        )
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        data = json.loads(result.read_text()) if result.exists() else {"error": done.stderr.strip()}
+    if "error" in data:
+        raise CannotJudge(data["error"])
+    return schema.from_plain(FormVerdicts, data).deciding
+
+
+def _verdict_target(repro: Repro, client: Client) -> str | FormVerdicts:
     """Returns the label of the action that judges a repro, or an `unjudged` verdict that says why there is none."""
     try:
         label = label_of(repro.path, client.workspace)
@@ -41,19 +78,19 @@ def _verdict_target(repro: Repro, client: Client) -> str | Verdict:
     return "{}:_{}.verdict".format(*label.split(":"))
 
 
-def _judge_here(repro: Repro, say: Callable[[str], None]) -> Verdict:
+def _judge_here(repro: Repro, say: Callable[[str], None]) -> FormVerdicts:
     say(f"Running {repro.path}.")
     try:
-        return run(repro)
+        return run_each_form(repro, say)
     except (ReproError, OSError) as error:
         return _unjudged(str(as_repro_error(error, repro.path)))
 
 
-def _read_verdict(result: Built | Failed) -> Verdict:
-    return (
-        schema.from_plain(Verdict, result.summary) if isinstance(result, Built) else _unjudged(result.message)
-    )
+def _read_verdict(result: Built | Failed) -> FormVerdicts:
+    if isinstance(result, Failed):
+        return _unjudged(result.message)
+    return schema.from_plain(FormVerdicts, result.summary)
 
 
-def _unjudged(reason: str) -> Verdict:
-    return Verdict("unjudged", Observation("broken", detail=reason), reason)
+def _unjudged(reason: str) -> FormVerdicts:
+    return FormVerdicts(original=Verdict("unjudged", Observation("broken", detail=reason), reason))

@@ -12,6 +12,7 @@ from torch_repro._replay.tasks import MisdeclaredOperator
 from torch_repro._store.manifest import Manifest
 
 _VERSIONS = "### Versions"
+_BISECTED = "**Bisected over releases.**"
 _ABOUT_KERNEL = (
     "**Triton's compiler fails on one generated kernel alone, so this bug belongs in "
     "[Triton's tracker](https://github.com/triton-lang/triton/issues).** File `kernel.py`, below, there. It needs no "
@@ -119,6 +120,15 @@ def with_findings(report: str, culprit: Culprit, workarounds: Sequence[str]) -> 
         ]
     findings = "\n".join(lines)
     return f"{head}{findings}\n\n{versions}{rest}" if versions else f"{report}\n{findings}\n"
+
+
+def with_releases(report: str, sentence: str) -> str:
+    """Starts the Versions section of a report with what `bisect` found, in the place of what it found before."""
+    head, versions, rest = report.rpartition(f"{_VERSIONS}\n")
+    if not versions:
+        head, rest = f"{report}\n", ""
+    rest = re.sub(rf"\A\n*{re.escape(_BISECTED)}.*\n", "", rest)
+    return f"{head}{_VERSIONS}\n\n{_BISECTED} {sentence}\n{rest}"
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -58,7 +58,8 @@ class Blobs:
         if not path.is_file():
             raise ReproError(
                 f"The blob {path} is missing: a captured repro's storages/ is not committed, "
-                "so copy it from where the repro was captured, or pass --random-data."
+                "so copy it from where the repro was captured. `run`, `minify` and `analyze` can also make data up, "
+                "with --random-data."
             )
         return path.stat().st_size
 

@@ -79,9 +79,27 @@ class Call:
                     return statement.value
         return value
 
+    def has(self, name: str) -> bool:
+        return self._keyword(name) is not None
+
+    @property
+    def has_unpacked_attributes(self) -> bool:
+        """Says whether it takes attributes from a dictionary, as in `**COMMON`."""
+        return any(keyword.arg is None for keyword in self.node.keywords)
+
     def strings(self, name: str) -> list[str]:
         keyword = self._keyword(name)
         return [text for _, text in _strings(keyword.value)] if keyword else []
+
+    def mentions(self, name: str, text: str) -> bool:
+        """Says whether an attribute has this string, itself or in a constant of this file that it names."""
+        keyword = self._keyword(name)
+        parts = (
+            (self._resolved(node) for node in ast.walk(keyword.value) if isinstance(node, ast.expr))
+            if keyword
+            else ()
+        )
+        return any(found == text for part in parts for _, found in _strings(part))
 
     def set(self, name: str, value: Value) -> "Call":
         if keyword := self._keyword(name):
@@ -131,7 +149,13 @@ class Call:
         lists = [node for node in ast.walk(keyword.value) if isinstance(node, ast.List)]
         with_ours = (node for node in lists if any(ours.fullmatch(text) for _, text in _strings(node)))
         target = next(with_ours, keyword.value)
-        start, _ = self._span(target)
+        start, end = self._span(target)
+        if isinstance(target, ast.Constant):
+            return self._splice(start, end, render(items))
+        if isinstance(target, ast.IfExp | ast.BoolOp):
+            return self._splice(start, end, f"{render(items)} + ({self.text[start:end]})")
+        if isinstance(target, ast.Tuple) or not isinstance(self.get(name), list | None):
+            return self._splice(start, end, f"{render(items)} + list({self.text[start:end]})")
         if not isinstance(target, ast.List):
             return self._splice(start, start, f"{render(items)} + ")
         if not target.elts:

@@ -90,13 +90,21 @@ def next_commands(destination: Path) -> list[str]:
     label = target_label(destination, workspace) if workspace else None
     if not workspace or not label:
         return []
+    test = shlex.join([workspace.command, "test", f"{label}.test"])
     if workspace.build_system == BUCK2:
-        lines = [["build", f"{label}.minify", "--show-output"], ["test", f"{label}.test"]]
-    else:
-        path = os.path.relpath(destination)
-        lines = [["run", f"{workspace.rules}:{verb}", "--", path] for verb in ("minify", "analyze")]
-        lines.append(["test", f"{label}.test"])
-    return [shlex.join([workspace.command, *line]) for line in lines]
+        return [shlex.join([workspace.command, "build", f"{label}.minify", "--show-output"]), test]
+    runner = next(iter(_macro_call(build_file(destination, BAZEL) or destination).strings("runner")), None)
+    path = os.path.relpath(destination)
+    return [
+        *(hint(workspace.command, workspace.rules, runner, verb, path) for verb in ("minify", "analyze")),
+        test,
+    ]
+
+
+def hint(bazel: str, rules: str, runner: str | None, verb: str, argument: str) -> str:
+    """Spells a command for Bazel. It goes through the user's runner, if any, so that no toolchain is fetched."""
+    words = [runner, "--", verb] if runner else [f"{rules}:{verb}", "--"]
+    return shlex.join([bazel, "run", *words, argument])
 
 
 def _system_in_use(directory: Path) -> str:

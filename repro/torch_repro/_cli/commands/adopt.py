@@ -24,9 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    paths = adopt(args.test, args.outputs, args.out)
+    adopted = adopt(args.test, args.outputs, args.out)
     lines = []
-    for path in paths:
-        lines += [f"{shown(path)} is now a known failure of {args.test}.", "Next:"]
-        lines += [f"  {command}" for command in next_commands(path)]
-    return Outcome(Exit.OK, "\n".join(lines), {"repros": [str(path) for path in paths]})
+    for item in adopted:
+        if item.edits:
+            lines.append(f"{shown(item.path)} is now in the source tree. Before the tests can pass:")
+            lines += [f"  {edit}" for edit in item.edits]
+        else:
+            lines.append(f"{shown(item.path)} is now a known failure of {args.test}.")
+        lines += ["Next:", *(f"  {command}" for command in next_commands(item.path))]
+    return Outcome(Exit.OK, "\n".join(lines), {"repros": [str(item.path) for item in adopted]})

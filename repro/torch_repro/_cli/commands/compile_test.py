@@ -8,12 +8,16 @@ from pathlib import Path
 from torch_repro._cli.capture_summary import skip_lines, summary_data
 from torch_repro._cli.commands.capture import command_of
 from torch_repro._cli.commands.explain import add_limits, break_and_recompile_lines
+from torch_repro._cli.github import annotate
 from torch_repro._cli.junit import FILE_VARIABLE, write_junit
 from torch_repro._cli.terminal import Outcome, say
 from torch_repro._commands.compile_test import Findings, compile_test
 from torch_repro._errors import ReproError
 from torch_repro._progress import Progress
-from torch_repro._store.repro import find_repros
+from torch_repro._store.blobs import Blobs
+from torch_repro._store.manifest_yaml import read_manifest
+from torch_repro._store.repro import Repro, find_repros
+from torch_repro._targets.writer import RUNNER_VARIABLE, hint
 from torch_repro._words import count
 
 HELP = None
@@ -47,6 +51,12 @@ def execute(args: argparse.Namespace) -> Outcome:
     )
     text = "\n".join(_describe(findings, label))
     write_junit(None, label, findings.status, text)
+    for repro in findings.new:
+        annotate(repro, f"{label} has a new torch.compile failure", repro.manifest.summary)
+    for path in findings.regressed:
+        # Of a known repro, the test has the manifest alone.
+        repro = Repro(path.parent, read_manifest(path), "", Blobs((path.parent,)))
+        annotate(repro, f"A fixed bug has come back in {label}", repro.manifest.summary)
     data = summary_data(findings.captured.summary) | {"passed_limits": list(findings.exceeded_limits)}
     return Outcome(findings.status, text, data)
 
@@ -57,7 +67,7 @@ def _describe(findings: Findings, label: str) -> list[str]:
     if findings.new:
         lines += [
             "The test's outputs hold the repro. To add it to the source tree as a known failure:",
-            f"  bazel run @rules_repro//repro:adopt -- {label}",
+            f"  {hint('bazel', '@rules_repro//repro', os.environ.get(RUNNER_VARIABLE), 'adopt', label)}",
         ]
     lines += [f"A fixed bug has come back: {path.parent}" for path in findings.regressed]
     if findings.explanation and findings.exceeded_limits:
@@ -66,6 +76,13 @@ def _describe(findings: Findings, label: str) -> list[str]:
     if not summary.graphs:
         lines.append("No graph was compiled, so nothing was checked.")
     lines += [f"Known failure, allowed: {path.parent}" for path in findings.allowed]
+    # A program that ended early, or a graph that was skipped, may be why a failure was not seen.
+    if not (status or summary.skipped) and summary.graphs:
+        lines += [
+            f"Known failure, no longer seen: {path.parent}. If its own gate says that it is fixed, set `expect: pass` "
+            "there. If this program no longer reaches it, take it out of `known`."
+            for path in findings.not_seen
+        ]
     if status:
         rest = ", so what follows the failure was not checked" if findings.ended_by_known_failure else ""
         lines.append(f"The program exited with {status}{rest}.")

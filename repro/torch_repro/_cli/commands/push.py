@@ -25,4 +25,6 @@ Sent {count(sent, "new blob")}. Commit {BLOB_INDEX} and the BUILD files. MODULE.
     repro = use_extension("@rules_repro//repro:extensions.bzl", "repro")
     repro.blob_store(index = "//:{BLOB_INDEX}", urls = [{json.dumps(store_url(args.to))}])
     use_repo(repro, "torch_repro_blobs")"""
+    if store_url(args.to).startswith("http"):
+        text += "\n\nIf that store is a build cache, it may evict these blobs. Nothing can rebuild them: keep a copy."
     return Outcome(Exit.OK, text, {"sent": sent})

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from torch_repro._cli.terminal import Outcome, Table, printable, say, shown
+from torch_repro._commands.forms import ORIGINAL_NOT_RUN, FormVerdicts
 from torch_repro._commands.status import Entry, change_of, list_repros, move_to_toolchain
 from torch_repro._commands.toolchains import INSTALLED, verdicts_on_toolchain
 from torch_repro._errors import Exit, ReproError, as_repro_error
-from torch_repro._failures.verdict import Verdict
 from torch_repro._store.repro import Repro
 from torch_repro._words import count
 
@@ -56,10 +56,13 @@ def execute(args: argparse.Namespace) -> Outcome:
     if args.toolchain:
         repros = [entry.repro for entry in entries]
         verdicts = verdicts_on_toolchain(repros, args.toolchain, args.bazel_flag, say)
-        for row, repro, verdict in zip(rows, repros, verdicts, strict=True):
+        for row, repro, of_forms in zip(rows, repros, verdicts, strict=True):
+            verdict = of_forms.deciding
             detail = "" if verdict.value == "reproduced" else verdict.detail
+            if not of_forms.original:
+                detail = f"{ORIGINAL_NOT_RUN} {detail}".strip()
             row |= {"verdict": verdict.value, "change": change_of(repro, verdict), "detail": detail}
-            row |= _update(repro, verdict) if args.update else {"updated": False}
+            row |= _update(repro, of_forms) if args.update else {"updated": False}
     rows += [{"path": shown(path), "error": error} for path, error in broken.items()]
     if not rows:
         return Outcome(Exit.OK, f"There is no repro below {args.directory}.", {"repros": []})
@@ -74,9 +77,9 @@ def execute(args: argparse.Namespace) -> Outcome:
     return Outcome(status, f"{_aligned(cells)}\n\n{totals}", {"repros": rows}, layout)
 
 
-def _update(repro: Repro, verdict: Verdict) -> Row:
+def _update(repro: Repro, verdicts: FormVerdicts) -> Row:
     try:
-        return {"updated": move_to_toolchain(repro, verdict)}
+        return {"updated": move_to_toolchain(repro, verdicts)}
     except (ReproError, OSError) as error:
         return {"updated": False, "error": str(as_repro_error(error, repro.path))}
 

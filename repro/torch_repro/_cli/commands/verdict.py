@@ -1,10 +1,10 @@
-"""The hidden command that `status --toolchain` runs as a build action, once for each repro."""
+"""The hidden command that `status --toolchain` runs as a build action, and `bisect` on another torch."""
 
 import argparse
 from pathlib import Path
 
-from torch_repro._cli.terminal import Outcome
-from torch_repro._commands.run import run
+from torch_repro._cli.terminal import Outcome, say
+from torch_repro._commands.forms import run_each_form
 from torch_repro._errors import CannotJudge, Exit
 from torch_repro._store import schema
 from torch_repro._store.repro import Repro
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Outcome:
-    verdict = run(Repro.open(args.repro))
-    if verdict.value == "unjudged":
+    verdicts = run_each_form(Repro.open(args.repro), say)
+    if verdicts.deciding.value == "unjudged":
         # That verdict is about this machine. The action fails so that it is not cached.
-        raise CannotJudge(verdict.detail)
-    return Outcome(Exit.OK, data=schema.to_plain(verdict))
+        raise CannotJudge(verdicts.deciding.detail)
+    return Outcome(Exit.OK, data=schema.to_plain(verdicts))

@@ -2,10 +2,13 @@
 
 import importlib.abc
 import importlib.machinery
+import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
+
+from torch_repro._location import TOOLCHAIN_PROGRAMS_VARIABLE
 
 
 def install(modules: list[str]) -> None:
@@ -18,7 +21,19 @@ def install(modules: list[str]) -> None:
         for module in modules:
             importlib.import_module(module).activate()
 
+    _leave_another_pythons_compiler()
     sys.meta_path.insert(0, _AfterCompilerImport(activate))
+
+
+def _leave_another_pythons_compiler() -> None:
+    """Only a toolchain's own Python has the C++ runtime that its compiler's kernels need. Any other uses the host's."""
+    programs = os.environ.get(TOOLCHAIN_PROGRAMS_VARIABLE)
+    if not programs or os.path.dirname(os.path.realpath(sys.executable)) == programs:
+        return
+    os.environ["PATH"] = os.pathsep.join(entry for entry in os.get_exec_path() if entry != programs)
+    for variable in ("CC", "CXX"):
+        if os.path.dirname(os.environ.get(variable, "")) == programs:
+            del os.environ[variable]
 
 
 class _AfterCompilerImport(importlib.abc.MetaPathFinder):
