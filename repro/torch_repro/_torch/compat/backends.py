@@ -35,7 +35,7 @@ def our_tracing() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise Untraceable from error
+        raise Untraceable(f"{type(error).__name__}: {error}") from error
 
 
 @dataclass(frozen=True)
