@@ -63,6 +63,9 @@ def _generate(binary: Path, directory: Path) -> None:
         write(f"src/{path}", text)
         write(f"src/{Path(path).parent}/BUILD", "")
     lines = [f"common --registry={directory.as_uri()}", "common --lockfile_mode=off"]
+    if directory.resolve().is_relative_to("/tmp"):
+        # The sandbox hides /tmp, and with it the Bazel and the toolchains of a home directory that is there.
+        lines.append("build --sandbox_add_mount_pair=/tmp")
     # Without Bzlmod, Bazel 7 adds rules to a WORKSPACE file that would download these.
     lines.append("common:workspace --noenable_bzlmod")
     for name in ("bazel_skylib", "rules_cc", "rules_license", "rules_python"):
