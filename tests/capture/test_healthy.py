@@ -27,6 +27,11 @@ def test_healthy_jobs_raise_no_alarm(tmp_path, backend, names):
     assert done.data["checked"] == done.data["graphs"] >= len(names)
 
 
+def test_a_python_float_keeps_its_value_when_a_graph_was_compiled_for_another_size(tmp_path):
+    done = capture(tmp_path, healthy.__file__, "aot_eager", "--dynamic", "dropout_in_a_checkpoint")
+    assert (done.status, done.repros, done.reasons, done.data["checked"]) == (0, [], [], 2), done.stderr
+
+
 def test_a_real_collective_is_not_compared_with_a_replays(tmp_path):
     program = Path(healthy.__file__).with_name("collectives.py")
     done = capture(tmp_path / "out", program, tmp_path / "rendezvous", GLOO_SOCKET_IFNAME="lo")

@@ -1,4 +1,7 @@
-"""What real training code does, compiled correctly: `healthy.py BACKEND [NAME...]`. Capture must find nothing."""
+"""What real training code does, compiled correctly: `healthy.py BACKEND [--dynamic] [NAME...]`.
+
+Capture must find nothing. With --dynamic, Python floats become inputs, and a batch of another size follows.
+"""
 
 import functools
 import sys
@@ -375,16 +378,18 @@ def a_moving_average_in_bfloat16():
 
 
 def main(backend, *names):
-    for name in names or JOBS:
+    dynamic = "--dynamic" in names or None
+    for name in [name for name in names if name != "--dynamic"] or JOBS:
         print(name, file=sys.stderr, flush=True)
         torch.compiler.reset()
         torch.manual_seed(0)
         function, argument = JOBS[name]()
-        outputs = torch.utils._pytree.tree_leaves(
-            torch.compile(function, backend=backend, fullgraph=name == "a_scan")(argument)
-        )
-        if roots := [output for output in outputs if getattr(output, "requires_grad", False)]:
-            sum(root.float().square().sum() for root in roots).backward()
+        compiled = torch.compile(function, backend=backend, fullgraph=name == "a_scan", dynamic=dynamic)
+        has_batch = dynamic and getattr(argument, "shape", None) == (8, 16) and argument.requires_grad
+        for item in [argument, batch(11, 16)] if has_batch else [argument]:
+            outputs = torch.utils._pytree.tree_leaves(compiled(item))
+            if roots := [output for output in outputs if getattr(output, "requires_grad", False)]:
+                sum(root.float().square().sum() for root in roots).backward()
 
 
 if __name__ == "__main__":

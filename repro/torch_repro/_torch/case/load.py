@@ -38,6 +38,7 @@ from torch_repro._torch.compat import evidence, subgraphs, tensors
 
 PRELUDE_PREFIX = "torch_repro_prelude_"
 _MAPPED_BYTES = 1 << 20
+_SCALAR_BYTES = 8
 
 Transform = Callable[[str, torch.Tensor], torch.Tensor]
 
@@ -109,7 +110,8 @@ class Loaded:
         """Builds fresh values for the case's inputs.
 
         With `hinted`, symbols take the sizes that the graph is compiled for, and if those differ from the call's, the
-        saved data is replaced by zeros. `transform` may change the flat contents of each storage, given its name,
+        saved data is replaced by zeros. Scalars keep their values: Dynamo passes a Python float as a tensor, and the
+        compiler may make it a constant. `transform` may change the flat contents of each storage, given its name,
         before views are taken.
         """
         return _Inputs(self, hinted, transform).values
@@ -224,7 +226,7 @@ class _Inputs:
     def _read(self, name: str, device: str) -> torch.UntypedStorage:
         declared = self._loaded.case.inputs[name]
         assert isinstance(declared, Storage)
-        if self._zero_filled:
+        if self._zero_filled and declared.nbytes > _SCALAR_BYTES:
             return torch.zeros(declared.nbytes, dtype=torch.uint8, device=device).untyped_storage()
         blobs = self._loaded.blobs
         if (found := sum(map(blobs.size, declared.pieces))) != declared.nbytes:
@@ -254,7 +256,7 @@ class _Inputs:
                 return torch.randn(shape, dtype=random_dtype, generator=generator.manual_seed(seed)).to(dtype)
             case Randint(low, high, seed):
                 return torch.randint(low, high, shape, generator=generator.manual_seed(seed)).to(dtype)
-            case Literal(values) if not self._zero_filled:
+            case Literal(values) if not (self._zero_filled and shape):
                 return torch.tensor(values, dtype=dtype).reshape(shape)
             case Full(value):
                 return torch.full(shape, value, dtype=dtype)
