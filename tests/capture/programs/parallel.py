@@ -8,6 +8,10 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
+# If DDP's reducer is the last owner of a gloo group, freeing it can deadlock: it holds the GIL while it joins a thread
+# that needs the GIL. A forked rank ends without freeing what is kept here.
+KEPT = []
+
 
 class Block(torch.nn.Module):
     def __init__(self):
@@ -33,6 +37,7 @@ def main(rank):
         fully_shard(model, mesh=mesh)
     if strategy == "ddp":
         model = torch.nn.parallel.DistributedDataParallel(model)
+        KEPT.append(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, foreach=False)
     # The ranks of a tensor parallel job share their batches.
     torch.manual_seed(0 if strategy == "tensor" else rank)
