@@ -1,5 +1,8 @@
 """A fixture that runs workers' tasks in the test's own process, which spares each an import of torch."""
 
+import ast
+import threading
+
 import pytest
 import torch
 
@@ -16,6 +19,14 @@ def replays_here(monkeypatch):
         pending.future.set_result(task.run())
         return pending
 
+    # Tasks now run in the driver's threads, and CPython 3.11 can raise SystemError if two of them parse at once.
+    parse, lock = ast.parse, threading.RLock()
+
+    def parse_in_turn(*args, **kwargs):
+        with lock:
+            return parse(*args, **kwargs)
+
+    monkeypatch.setattr(ast, "parse", parse_in_turn)
     monkeypatch.setattr(Workers, "__init__", lambda self, *args, **kwargs: setattr(self, "count", 1))
     monkeypatch.setattr(Workers, "submit", submit)
     monkeypatch.setattr(Workers, "close", lambda self: None)
