@@ -46,10 +46,10 @@ def verdict_on_release(repro: Repro, release: str, say: Callable[[str], None]) -
     try:
         verdict = _judge_with_packages(repro, releases.install(release))
     except CannotJudge as error:
-        return _unjudged(str(error)).deciding
+        return _unjudged(str(error))
     used = verdict.observation.toolchain
     if used and releases.public_version(used.torch) != release:
-        return _unjudged(f"Python imported torch {used.torch} in its place.").deciding
+        return _unjudged(f"Python imported torch {used.torch} in its place.")
     return verdict
 
 
@@ -72,9 +72,11 @@ def _verdict_target(repro: Repro, client: Client) -> str | FormVerdicts:
     try:
         label = label_of(repro.path, client.workspace)
     except ReproError as error:
-        return _unjudged(str(error))
+        return FormVerdicts(original=_unjudged(str(error)))
     if not label:
-        return _unjudged(f"The repro has no target in the workspace {client.workspace.root}.")
+        return FormVerdicts(
+            original=_unjudged(f"The repro has no target in the workspace {client.workspace.root}.")
+        )
     return "{}:_{}.verdict".format(*label.split(":"))
 
 
@@ -83,14 +85,14 @@ def _judge_here(repro: Repro, say: Callable[[str], None]) -> FormVerdicts:
     try:
         return run_each_form(repro, say)
     except (ReproError, OSError) as error:
-        return _unjudged(str(as_repro_error(error, repro.path)))
+        return FormVerdicts(original=_unjudged(str(as_repro_error(error, repro.path))))
 
 
 def _read_verdict(result: Built | Failed) -> FormVerdicts:
     if isinstance(result, Failed):
-        return _unjudged(result.message)
+        return FormVerdicts(original=_unjudged(result.message))
     return schema.from_plain(FormVerdicts, result.summary)
 
 
-def _unjudged(reason: str) -> FormVerdicts:
-    return FormVerdicts(original=Verdict("unjudged", Observation("broken", detail=reason), reason))
+def _unjudged(reason: str) -> Verdict:
+    return Verdict("unjudged", Observation("broken", detail=reason), reason)
