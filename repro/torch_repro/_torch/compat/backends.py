@@ -15,6 +15,7 @@ from torch._inductor import codecache, compile_fx
 from torch._inductor.virtualized import V
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from torch_repro._failures.messages import error_line
 from torch_repro._torch.compat.patch import patched
 from torch_repro._torch.compat.spelling import INDUCTOR_RANDOM
 from torch_repro._torch.compat.tracing import Tracing
@@ -35,7 +36,7 @@ def our_tracing() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise Untraceable(f"{type(error).__name__}: {error}") from error
+        raise Untraceable(error_line(error)) from error
 
 
 @dataclass(frozen=True)
