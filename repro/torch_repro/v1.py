@@ -3,7 +3,15 @@
 import sys
 from typing import Any
 
-__all__ = ["instance", "main", "process_group", "triton_constants", "triton_kernel"]
+__all__ = [
+    "instance",
+    "main",
+    "process_group",
+    "saved_tensor",
+    "stand_in",
+    "triton_constants",
+    "triton_kernel",
+]
 
 
 def main(file: str) -> None:
@@ -45,3 +53,25 @@ def triton_constants(constants: dict[str, Any]) -> int:
     from torch_repro._torch.compat import ops
 
     return ops.register_triton_constants(constants)
+
+
+def saved_tensor(
+    digests: str | list[str],
+    shape: tuple[int, ...],
+    *,
+    dtype: Any = None,
+    stride: tuple[int, ...] | None = None,
+    offset: int = 0,
+    device: str = "cpu",
+) -> Any:
+    """Returns a new tensor over the bytes of these blobs, in a repro of the stage `source`."""
+    from torch_repro._torch.source import saved_tensors
+
+    return saved_tensors.load(digests, shape, dtype, stride, offset, device)
+
+
+def stand_in(description: str) -> Any:
+    """Returns an object in the place of one that could not be saved. A replay that uses it has no verdict."""
+    from torch_repro._torch.source.stand_ins import StandIn
+
+    return StandIn(description)

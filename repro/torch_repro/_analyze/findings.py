@@ -4,12 +4,19 @@ from dataclasses import dataclass
 
 from torch_repro._case.case import Case
 from torch_repro._case.graph import Node
+from torch_repro._source.case import SourceCase
 from torch_repro._store.manifest import Manifest
+
+# The layer of the culprit in a repro of the stage `source`.
+TRACING_LAYER = "tracing"
 
 
 @dataclass(frozen=True)
 class Place:
-    """An operation of the graph, and the user's line and module that it came from."""
+    """An operation of the graph, and the user's line and module that it came from.
+
+    In a repro of the stage `source`, `node` is empty and `op` is the line's code.
+    """
 
     node: str
     op: str
@@ -97,6 +104,11 @@ class Workaround:
     title: str
     code: str
 
+    @property
+    def is_edit(self) -> bool:
+        """Whether the user has to make it in their own code. `code` then shows how, and cannot be run by itself."""
+        return self.kind == "edit"
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -108,7 +120,7 @@ class Analysis:
 
     manifest: Manifest
     op_count: int
-    minified: Case
+    minified: Case | SourceCase
     detail: str
     comparison: ValueComparison
     culprit: Culprit

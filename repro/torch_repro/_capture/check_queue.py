@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from torch_repro._capture.checker import Checker
+from torch_repro._capture.function_checker import FunctionChecker
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.saved_call import SavedCall
 from torch_repro._capture.summary import Skip, SummaryBuilder
@@ -28,6 +29,7 @@ class CheckQueue:
     def __init__(self, options: CaptureOptions, progress: Progress, end_program: Callable[[], None]) -> None:
         self.options, self.builder = options, SummaryBuilder(progress.say)
         self.checker = Checker(options, self.builder, progress)
+        self.function_checker = FunctionChecker(options, self.builder, progress, self.checker.workers_for)
         self.status: Future[int | None] = Future()
         self.stopped = False
         self._end_program = end_program

@@ -1,5 +1,7 @@
 """Replays a saved call in a worker, and files a repro when it fails."""
 
+import functools
+import operator
 import os
 import time
 from collections.abc import Callable
@@ -7,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch_repro._capture.events import Snapshot
+from torch_repro._capture.events import FunctionSnapshot, Snapshot
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.saved_call import SavedCall
 from torch_repro._capture.summary import NonFinite, Skip, SummaryBuilder
@@ -63,17 +65,20 @@ class Checker:
         for workers in self._workers.values():
             workers.close()
 
-    def workers_for(self, launch: Launch, snapshot: Snapshot) -> Workers:
+    def workers_for(self, launch: Launch, snapshot: Snapshot | FunctionSnapshot) -> Workers:
         """Returns the workers for a snapshot, starting them if needed so they warm up while the program compiles."""
         launch = replace(launch, isa=snapshot.hardware.isa)
         on_cpu = snapshot.hardware.device == "cpu"
-        key = (launch.executable, launch.path, launch.isa, on_cpu)
+        key: tuple[object, ...] = (launch.executable, launch.path, launch.isa, on_cpu)
+        if isinstance(snapshot, FunctionSnapshot) and key not in self._workers:
+            # A graph's workers would do too, but these need not wait for the C++ compiler.
+            key = (*key, "traced")
         if key not in self._workers:
             self._workers[key] = Workers(
                 launch,
                 "fork" if on_cpu else "persistent",
                 1,
-                "built",
+                "traced" if "traced" in key else "built",
                 gpus=not on_cpu,
                 variables=snapshot.case.state.env,
             )
@@ -170,7 +175,8 @@ class Checker:
             reason = (
                 f"the error in call {call.id.call} is the program's own, so there is no repro. {first.detail}"
             )
-            self._skip(call, reason, unchecked=False)
+            own_error = functools.partial(self._skip, call, reason, unchecked=False)
+            (call.held_reports.append if call.held_reports is not None else operator.call)(own_error)
         elif first.outcome == "broken":
             self._skip(call, f"call {call.id.call} could not be checked. {first.detail}")
         else:
@@ -185,11 +191,14 @@ class Checker:
             )
         return True
 
-    def check_tracing_error(self, call: SavedCall, reason: str) -> None:
+    def check_tracing_error(self, call: SavedCall, reason: str, rank: int | None) -> None:
         """Reports a tracing error, after running the one operation that the tracer failed on in eager.
 
-        `call` holds that operation. If eager fails too, the error is the user's.
+        `call` holds that operation, if it is known. If eager fails too, the error is the user's.
         """
+        if not call.snapshots:
+            self._builder.skip(Skip(reason, None, rank, unchecked=False))
+            return
         (snapshot,) = call.snapshots
         case = snapshot.case
         # The input values are made up, so an error counts only if different values give it too.
@@ -214,7 +223,7 @@ class Checker:
         except (CannotJudge, InternalError) as error:
             self._builder.say(f"The graph's custom operators could not be checked. {error}")
             return ()
-        return tuple(operator.problem for operator in found)
+        return tuple(item.problem for item in found)
 
     def _retry_or_keep(
         self,

@@ -10,6 +10,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.inputs import Input
 from torch_repro._failures.failure import Failure
 from torch_repro._replay.tasks import NonFiniteValue
+from torch_repro._source.case import SourceCase
 from torch_repro._store.manifest import Hardware, Toolchain
 from torch_repro._workers.launch import Launch
 
@@ -151,19 +152,86 @@ class Finished:
 
 @dataclass(frozen=True)
 class Failed:
-    """A call raised. With `is_suspect`, a GPU reported a fault late, which any earlier kernel may have had."""
+    """A call raised. With `is_suspect`, a GPU reported a fault late, which any earlier kernel may have had.
+
+    With `in_function`, a `CheckFunction` may follow, which may find that the program would have caught the error.
+    """
 
     call: CallId
     failure: Failure
     is_suspect: bool = False
+    in_function: bool = False
 
 
 @dataclass(frozen=True)
 class TracingFailed:
-    """Dynamo or torch.export raised. `call` holds the operation that it failed on, if known, to be tried in eager."""
+    """Dynamo or torch.export raised. `call` holds the operation that it failed on, if known, to be tried in eager.
+
+    With `in_function`, a `CheckFunction` may follow, and this is reported only if that makes no repro.
+    """
 
     reason: str
     call: Snapshot | None
+    in_function: bool = False
+
+
+@dataclass(frozen=True)
+class FunctionSnapshot:
+    """Some calls of a compiled function as a whole, with the process's environment.
+
+    calls: their numbers, counted from 1.
+    directories: those of its blobs.
+    seconds: how long the calls took in the program, which bounds their replay.
+    modules: as for `Snapshot`. Only a custom operator's module is imported.
+    """
+
+    case: SourceCase
+    calls: tuple[int, ...]
+    directories: tuple[Path, ...]
+    seconds: float
+    modules: dict[str, str | None]
+    notes: tuple[str, ...]
+    toolchain: Toolchain
+    hardware: Hardware
+    rank: int | None
+    ranks: int
+
+
+@dataclass(frozen=True)
+class CallingFunction:
+    """A compiled function is called for the first time. `function` numbers it within its process."""
+
+    function: int
+    name: str
+    source: str
+    rank: int | None
+
+
+@dataclass(frozen=True)
+class FunctionSaved:
+    """These calls are to be checked when the process ends, unless a later event for the function comes first."""
+
+    function: int
+    snapshot: FunctionSnapshot
+
+
+@dataclass(frozen=True)
+class CheckFunction:
+    """Asks for a check of these calls now. Unless checks are deferred, the collector answers once it is done.
+
+    `snapshot` is a reason in words if they could not be saved. `error` is the type of what the last call raised, or of
+    what Dynamo raised and `suppress_errors` hid. The directory `spent` is deleted afterwards.
+    """
+
+    function: int
+    snapshot: FunctionSnapshot | str
+    error: str = ""
+    spent: Path | None = None
+
+
+@dataclass(frozen=True)
+class FunctionEnded:
+    """The call of a compiled function has ended, inside which an error was reported."""
 
 
 @dataclass(frozen=True)

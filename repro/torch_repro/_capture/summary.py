@@ -59,6 +59,17 @@ class GraphCoverage:
     checked: int = 0
 
 
+@dataclass(eq=False)
+class FunctionCoverage:
+    """How many calls of one compiled function were compared with plain Python. `unchecked` says why others were not."""
+
+    name: str
+    source: str
+    rank: int | None
+    checked: int = 0
+    unchecked: str = ""
+
+
 @dataclass
 class CaptureSummary:
     repros: list[Path] = field(default_factory=list)
@@ -69,6 +80,7 @@ class CaptureSummary:
     coverage: list[GraphCoverage] = field(default_factory=list)
     uncompiled: list[Uncompiled] = field(default_factory=list)
     non_finite: list[NonFinite] = field(default_factory=list)
+    functions: list[FunctionCoverage] = field(default_factory=list)
 
     @property
     def status(self) -> Exit:

@@ -13,7 +13,7 @@ from torch_repro._capture import events
 from torch_repro._capture.check_queue import CheckQueue
 from torch_repro._capture.events import CallId
 from torch_repro._capture.saved_call import SavedCall
-from torch_repro._capture.summary import GraphCoverage, Skip
+from torch_repro._capture.summary import FunctionCoverage, GraphCoverage, Skip
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import COMPILE, RUN
 from torch_repro._logs import log
@@ -39,6 +39,11 @@ class WatchedProcess:
         self._repros: list[Path] = []
         self._rank: int | None = None
         self._outlived_capture = False
+        self._functions: dict[int, FunctionCoverage] = {}
+        self._saved_functions: dict[int, events.FunctionSnapshot] = {}
+        # What to say of the errors in a compiled function, unless its own check makes a repro of them.
+        self._held_reports: list[Callable[[], None]] = []
+        self._last_error: SavedCall | None = None
 
     def listen(self) -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -53,6 +58,8 @@ class WatchedProcess:
                     self._on_crash(CallId(graph, number), activity)
         for call in [call for call in self._calls.values() if call.id in self._returned]:
             self._check(call)
+        self._check_saved_functions()
+        self._release_reports()
 
     def _count_calls(self) -> None:
         counts: list[int] = []
@@ -104,7 +111,19 @@ class WatchedProcess:
                 self._calls[call].autotuned |= configs
             case events.SawNonFinite(call, value) if call in self._calls:
                 self._calls[call].non_finite = value
+            case events.CallingFunction(function, name, source, rank):
+                self._functions[function], self._rank = FunctionCoverage(name, source, rank), rank
+                self._builder.summary.functions.append(self._functions[function])
+            case events.FunctionSaved(function, snapshot):
+                self._saved_functions[function] = snapshot
+            case events.CheckFunction():
+                if not checks.defers(self._check_function(event)):
+                    self._wait_for_checks()
+                self._channel.send(None)
+            case events.FunctionEnded():
+                self._release_reports()
             case events.Settle():
+                self._check_saved_functions()
                 self._wait_for_checks()
                 self._channel.send(list(dict.fromkeys(self._repros)))
                 self._repros.clear()
@@ -121,16 +140,48 @@ class WatchedProcess:
                 self._submit(saved, functools.partial(self._check_gpu_suspect, saved, failure))
             case events.Failed(call, failure) if call in self._calls:
                 saved = self._calls.pop(call)
+                if event.in_function:
+                    saved.held_reports, self._last_error = self._held_reports, saved
                 self._submit(saved, functools.partial(checks.checker.check_failure, saved, failure))
-            case events.TracingFailed(reason, None):
-                self._builder.skip(Skip(reason, None, self._rank, unchecked=False))
-            case events.TracingFailed(reason, events.Snapshot() as snapshot):
-                traced = SavedCall(CallId(0, 1), self._spool, self._launch, [snapshot])
-                checks.submit(
-                    traced, lambda: checks.checker.check_tracing_error(traced, reason), last_use=False
-                )
+            case events.TracingFailed(reason, snapshot, in_function):
+                traced = SavedCall(CallId(0, 1), self._spool, self._launch, [snapshot] if snapshot else [])
+                report = functools.partial(checks.checker.check_tracing_error, traced, reason, self._rank)
+                if in_function:
+                    self._held_reports.append(report)
+                    self._last_error = traced
+                else:
+                    checks.submit(traced, report, last_use=False)
             case events.Skipped(graph, reason, unchecked):
                 self._builder.skip(Skip(reason, graph, self._rank, unchecked))
+
+    def _check_saved_functions(self) -> None:
+        for function, snapshot in list(self._saved_functions.items()):
+            self._check_function(events.CheckFunction(function, snapshot))
+
+    def _check_function(self, event: events.CheckFunction) -> SavedCall:
+        snapshot = event.snapshot if isinstance(event.snapshot, events.FunctionSnapshot) else None
+        if snapshot and not event.error:
+            self._saved_functions.pop(event.function, None)
+        number = snapshot.calls[-1] if snapshot else 1
+        saved = SavedCall(CallId(0, number), event.spent or Path(), self._launch, function=snapshot)
+        held = self._held_reports
+        self._last_error = saved if event.error else self._last_error
+
+        def check() -> None:
+            self._checks.function_checker.check(saved, self._functions[event.function], event)
+            self._repros += saved.repros
+            if saved.repros and event.error:
+                held.clear()
+
+        self._checks.submit(saved, check, last_use=bool(event.spent))
+        return saved
+
+    def _release_reports(self) -> None:
+        """Queues the reports that were held back. They come after the checks that add to them or withdraw them."""
+        held, self._held_reports = self._held_reports, []
+        if self._last_error:
+            self._checks.submit(self._last_error, lambda: [report() for report in held], last_use=False)
+        self._last_error = None
 
     def _wait_for_checks(self) -> None:
         self.is_waiting = True

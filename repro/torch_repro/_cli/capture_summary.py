@@ -21,6 +21,7 @@ def summary_data(summary: CaptureSummary) -> dict[str, object]:
         "coverage": list(map(dataclasses.asdict, _in_order(summary.coverage))),
         "uncompiled": list(map(dataclasses.asdict, summary.uncompiled)),
         "non_finite": list(map(dataclasses.asdict, summary.non_finite)),
+        "functions": list(map(dataclasses.asdict, summary.functions)),
     }
 
 
@@ -32,12 +33,13 @@ def describe(summary: CaptureSummary, advice: str = "") -> str:
 def coverage_lines(summary: CaptureSummary) -> list[str]:
     checked = f"{summary.checked:,} of {count(summary.calls, 'call')} checked"
     lines = [f"{count(summary.graphs, 'graph')} seen, {checked}, {count(len(summary.repros), 'repro')}."]
-    if not summary.graphs:
+    if not summary.graphs and not summary.repros:
         lines.append("No graph was compiled, so nothing was checked.")
     graphs = _in_order(summary.coverage)
     lines += map(_graph_line, graphs[:_SHOWN_GRAPHS])
     if len(graphs) > _SHOWN_GRAPHS:
         lines.append(f"  and {len(graphs) - _SHOWN_GRAPHS:,} more, which --json lists")
+    lines += _function_lines(summary)
     lines += [f"Not compiled, so not checked: {item}" for item in summary.uncompiled]
     lines += skip_lines(summary)
     return lines + [f"Graph {item.graph}, call {item.call}: {item.detail}" for item in summary.non_finite]
@@ -63,6 +65,22 @@ def skip_lines(summary: CaptureSummary) -> list[str]:
         where = "; ".join(skip.where for skip in summary.skipped if skip.reason == reason and skip.where)
         lines.append(f"Skipped: {where}: {reason}" if where else f"Skipped: {reason}")
     return lines
+
+
+def _function_lines(summary: CaptureSummary) -> list[str]:
+    checked = [function for function in summary.functions if function.checked]
+    calls = count(sum(function.checked for function in checked), "call")
+    lines = (
+        [f"Compared with plain Python: {calls} of {count(len(checked), 'compiled function')}."]
+        if checked
+        else []
+    )
+    skipped = " ".join(skip.reason for skip in summary.skipped)
+    unsaid = (item for item in summary.functions if item.unchecked and item.unchecked not in skipped)
+    return [
+        *lines,
+        *dict.fromkeys(f"Not compared with plain Python: {item.name}: {item.unchecked}." for item in unsaid),
+    ]
 
 
 def _in_order(graphs: list[GraphCoverage]) -> list[GraphCoverage]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch_repro._case.parser import parse_case
 from torch_repro._errors import ReproError
+from torch_repro._replay import stored
 from torch_repro._store.repro import SOURCE, Repro
 
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
@@ -32,6 +33,8 @@ def _source_of(repro: Repro) -> str:
             return cause.sources[-1]
     with contextlib.suppress(ReproError):
         form = repro.fresh_minified() or repro
+        if form.manifest.stage == "source":
+            return stored.source_line_of(form)
         suspects = {name for group in form.manifest.suspects for name in group}
         nodes = [node for node in parse_case(form.source, form.path / SOURCE).graph.nodes if node.source]
         is_narrow = form.manifest.minified or len({node.source for node in nodes}) == 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from torch_repro._bazel.packages import package_of
 from torch_repro._errors import ReproError
 from torch_repro._replay.filing import place_repro, relative_roots
-from torch_repro._replay.stored import case_of
+from torch_repro._replay.stored import case_of, source_case_of
 from torch_repro._store.files import scratch
 from torch_repro._store.manifest import Manifest
 from torch_repro._store.repro import Repro, find_repros
@@ -75,7 +75,8 @@ def _unzipped(archive: Path, directory: Path) -> Path:
 
 
 def _adopt(repro: Repro, test: CompileTest, destination: Path, staging: Path) -> Adopted:
-    case_of(repro)  # Raises if the repro is malformed.
+    # This raises if the repro is malformed.
+    (source_case_of if repro.manifest.stage == "source" else case_of)(repro)
     candidates = (test.workspace.root, test.package)
     roots = [root for root in candidates if any(source_of(module, root) for module in repro.manifest.imports)]
     manifest = replace(repro.manifest, import_roots=relative_roots(roots, destination.resolve()))

@@ -9,20 +9,28 @@ from pathlib import Path
 from torch_repro._analyze.analysis import analysis_of
 from torch_repro._analyze.findings import Analysis
 from torch_repro._analyze.runner import AblationRunner
+from torch_repro._analyze.source import SourceAnalyzer
 from torch_repro._commands import minify
 from torch_repro._commands.destination import destination_for, install
+from torch_repro._commands.minify_source import source_timeouts
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._failures.kinds import KINDS
+from torch_repro._failures.retries import retry_after_machine_faults
+from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._progress import Progress
 from torch_repro._replay import judge, stored
+from torch_repro._replay.source_tasks import ReplaySource
 from torch_repro._report.analysis import summary
 from torch_repro._report.analysis.page import page_text
 from torch_repro._report.analysis.summary import DATA, PAGE
 from torch_repro._report.markdown import with_findings
+from torch_repro._source.case import SourceCase
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import scratch
 from torch_repro._store.ignoring import ignore_blobs
+from torch_repro._store.manifest import Manifest
 from torch_repro._store.repro import ANALYSIS, MANIFEST, MINIFIED, OTHERS, REPORT, STANDALONE, STORAGES, Repro
+from torch_repro._workers.pool import Workers
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,8 @@ class AnalyzeOptions:
 def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[Analysis, Path] | None:
     """Analyzes a repro and writes the reports. Returns the analysis and its directory, or None if the repro passes."""
     out = destination_for("analyze", repro, options.out)
+    if repro.manifest.stage == "source":
+        return _analyze_source(repro, options, progress, out)
     case = stored.case_of(repro)
     minified = _existing_minified(repro, options.minified)
     with (
@@ -69,42 +79,87 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
         verdict = judge.on_recorded_hardware(original.trial().verdict, repro.manifest.hardware)
         if verdict.value == "passed":
             return None
-        if not (failure := verdict.failure):
-            raise CannotJudge(f"{repro.path}: {verdict.detail}")
-        notes = list(verdict.notes)
-        observed = replace(repro.manifest, summary=failure.summary)
-        if repro.manifest.random_data:
-            notes.append("The repro's data is random, and not the program's.")
-        if verdict.value == "different":
-            if repro.manifest.check_str:
-                raise DoesNotFail(
-                    f"{repro.path} fails, but not with the text that --check-str asks for: {verdict.detail}."
-                )
-            notes.append(
-                "The repro no longer fails as recorded. This is the analysis of the failure that it has now."
-            )
-            observed = replace(
-                observed, kind=failure.kind, signature=failure.signature, suspects=failure.suspects
-            )
-            repro = replace(repro, manifest=observed)
-            original.expected = failure
-            minified = None
-        if not minified:
-            place = None if verdict.value != "different" and _may_keep_minified(repro) else work / MINIFIED
-            minify_options = minify.MinifyOptions(place, timeout=options.timeout, workers=workers)
-            minified = minify.minify(repro, minify_options, progress).repro
+        repro, observed, notes = _as_it_fails_now(repro, verdict)
+        if verdict.value == "different" and verdict.failure:
+            original.expected, minified = verdict.failure, None
+        minified = minified or _minify_first(repro, verdict, options, work, workers, progress)
         others = map(Repro.open, sorted(minified.path.glob(f"{OTHERS}/*/{MANIFEST}")))
         minified_repros = [
             minified,
             *(other for other in others if KINDS[other.manifest.kind].is_wrong_result),
         ]
-        observed = replace(observed, toolchain=verdict.observation.toolchain or observed.toolchain)
         analysis = analysis_of(
             original, list(map(runner_for, minified_repros)), observed, options.max_workarounds, notes
         )
         _write(work / ANALYSIS, analysis, minified, [*options.sources, *repro.import_roots])
         install("analyze", work / ANALYSIS, out)
     return analysis, out
+
+
+def _analyze_source(
+    repro: Repro, options: AnalyzeOptions, progress: Progress, out: Path
+) -> tuple[Analysis, Path] | None:
+    case = stored.source_case_of(repro)
+    minified = _existing_minified(repro, options.minified)
+    with scratch(out.resolve().parent) as work, stored.source_workers(repro, case, 1) as workers:
+
+        def replay(variant: SourceCase, title: str) -> Observation:
+            progress.enter(f"trying: {title}")
+            progress.count_trial()
+            task = ReplaySource(variant, repro.blobs, check_str=repro.manifest.check_str)
+            timeouts = source_timeouts(case, options.timeout)
+            return retry_after_machine_faults(
+                lambda _: judge.observe(workers, task, timeouts).unless_broken()
+            )
+
+        verdict = Verdict.of(replay(case, "the repro as it is"), stored.failure_of(repro.manifest))
+        if verdict.value == "passed":
+            return None
+        repro, observed, notes = _as_it_fails_now(repro, verdict)
+        if not minified or verdict.value == "different":
+            minified = _minify_first(repro, verdict, options, work, None, progress)
+        assert verdict.failure
+        analyzer = SourceAnalyzer(case, stored.source_case_of(minified), verdict.failure, replay)
+        analysis = analyzer.analysis(observed, options.max_workarounds, notes)
+        _write(work / ANALYSIS, analysis, minified, [*options.sources, *repro.import_roots])
+        install("analyze", work / ANALYSIS, out)
+    return analysis, out
+
+
+def _as_it_fails_now(repro: Repro, verdict: Verdict) -> tuple[Repro, Manifest, list[str]]:
+    """Returns the repro to minify, a manifest of what its replay saw, and notes for the reader."""
+    if not (failure := verdict.failure):
+        raise CannotJudge(f"{repro.path}: {verdict.detail}")
+    notes = list(verdict.notes)
+    observed = replace(repro.manifest, summary=failure.summary)
+    if repro.manifest.random_data:
+        notes.append("The repro's data is random, and not the program's.")
+    if verdict.value == "different":
+        if repro.manifest.check_str:
+            raise DoesNotFail(
+                f"{repro.path} fails, but not with the text that --check-str asks for: {verdict.detail}."
+            )
+        notes.append(
+            "The repro no longer fails as recorded. This is the analysis of the failure that it has now."
+        )
+        observed = replace(
+            observed, kind=failure.kind, signature=failure.signature, suspects=failure.suspects
+        )
+        repro = replace(repro, manifest=observed)
+    return repro, replace(observed, toolchain=verdict.observation.toolchain or observed.toolchain), notes
+
+
+def _minify_first(
+    repro: Repro,
+    verdict: Verdict,
+    options: AnalyzeOptions,
+    work: Path,
+    workers: Workers | None,
+    progress: Progress,
+) -> Repro:
+    place = None if verdict.value != "different" and _may_keep_minified(repro) else work / MINIFIED
+    minify_options = minify.MinifyOptions(place, options.jobs, timeout=options.timeout, workers=workers)
+    return minify.minify(repro, minify_options, progress).repro
 
 
 def _may_keep_minified(repro: Repro) -> bool:
@@ -146,7 +201,8 @@ def _write(directory: Path, analysis: Analysis, minified: Repro, roots: list[Pat
         REPORT: with_findings(report, analysis.culprit, [item.title for item in analysis.workarounds]),
     }
     for index, workaround in enumerate(analysis.workarounds):
-        texts[summary.workaround_file(index)] = summary.workaround_text(workaround)
+        if not workaround.is_edit:
+            texts[summary.workaround_file(index)] = summary.workaround_text(workaround)
     directory.mkdir()
     for name, text in texts.items():
         (directory / name).write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -102,7 +102,9 @@ def _workaround_at(path: Path) -> Path:
         if not (analysis / DATA).exists():
             raise ReproError(f"{path} has no analysis: run `torch-repro analyze` first.")
         if not (path := analysis / workaround_file(0)).exists():
-            raise ReproError(f"The analysis in {analysis} found no workaround.")
+            raise ReproError(
+                f"The analysis in {analysis} found no workaround that can be applied without editing your code."
+            )
     try:
         compile(read_text(path, limits.SOURCE_BYTES), path, "exec")
     except (SyntaxError, ValueError) as error:

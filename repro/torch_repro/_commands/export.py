@@ -12,6 +12,8 @@ from torch_repro._commands.minify import MinifyOptions, Result, minify
 from torch_repro._errors import ReproError
 from torch_repro._progress import Progress
 from torch_repro._reduce.graph.scrubbing import may_read_numbers, numbers_in
+from torch_repro._reduce.source.scrubbing import holds_data
+from torch_repro._replay import stored
 from torch_repro._store.files import publish, scratch
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import MANIFEST, OTHERS, SOURCE, Repro
@@ -58,6 +60,9 @@ def _starting_point(repro: Repro, say: Callable[[str], None]) -> Repro:
     minified = minified_with_blobs(repro, say)
     if not minified:
         return repro
+    if repro.manifest.stage == "source":
+        has_original = all(repro.blobs.path(digest).exists() for digest in repro.manifest.blobs)
+        return repro if has_original and holds_data(stored.source_case_of(minified)) else minified
     original, reduced = (parse_case(version.source, version.path / SOURCE) for version in (repro, minified))
     is_scrubbed = (
         minified.manifest.minified and minified.manifest.minified.scrubbed and minified.manifest.format > 1

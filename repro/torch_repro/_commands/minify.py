@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO
 
 from torch_repro._case.case import Case
-from torch_repro._case.parser import parse_case
 from torch_repro._commands.destination import destination_for, files_of, install, is_complete_result
+from torch_repro._commands.minify_source import SourceMinification
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.kinds import KINDS
@@ -22,7 +22,7 @@ from torch_repro._progress import Progress
 from torch_repro._reduce.graph.domain import GraphProblem, graph_domain
 from torch_repro._reduce.graph.names import with_short_names, without_sources
 from torch_repro._reduce.graph.oracle import WorkerOracle
-from torch_repro._reduce.graph.reduction import Reduction, reduce, require_reproduced
+from torch_repro._reduce.graph.reduction import Reduction, reduce
 from torch_repro._reduce.graph.scrubbing import NumberHidingOracle, private_parts, with_synthetic_values
 from torch_repro._replay import stored
 from torch_repro._replay.filing import name_for, relative_roots
@@ -30,6 +30,8 @@ from torch_repro._replay.tasks import ReadToolchain
 from torch_repro._report.disclosure import disclosure
 from torch_repro._report.minified import MinifiedWriter
 from torch_repro._search.journal import JOURNAL, Journal, journal_key
+from torch_repro._search.problem import require_reproduced
+from torch_repro._source.case import SourceCase
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish_over, scratch
 from torch_repro._store.manifest import Cause, Manifest, Minified, Origin
@@ -77,8 +79,8 @@ class Result:
         return self.repro.manifest.minified
 
     @property
-    def case(self) -> Case:
-        return replace(parse_case(self.repro.source), state=self.repro.manifest.state)
+    def case(self) -> Case | SourceCase:
+        return stored.unchecked_case_of(self.repro)
 
     @property
     def kept(self) -> dict[str, list[str]]:
@@ -105,7 +107,7 @@ def may_await_minifying(path: Path) -> bool:
 def minify(repro: Repro, options: MinifyOptions, progress: Progress) -> Result:
     started = time.monotonic()
     out = destination_for("minify", repro, options.out)
-    case = stored.case_of(repro)
+    case = stored.source_case_of(repro) if repro.manifest.stage == "source" else stored.case_of(repro)
     resumed = options.resume and _result_of(repro, options.resume, options)
     with scratch(out.resolve().parent) as work, _live_journal(out) as journal_file:
         staged = work / MINIFIED
@@ -117,7 +119,7 @@ def minify(repro: Repro, options: MinifyOptions, progress: Progress) -> Result:
             places = [out, *([options.resume] if options.resume else [])]
             journals = [path for place in places for path in (_live_journal_path(place), place / JOURNAL)]
             try:
-                problem = _Minification(repro, case, options, out, progress, started).run(
+                problem = _minification(repro, case, options, out, progress, started).run(
                     work, journals, journal_file
                 )
             except (CannotJudge, DoesNotFail) as error:
@@ -139,6 +141,24 @@ def minify(repro: Repro, options: MinifyOptions, progress: Progress) -> Result:
         if complete or not options.scrub:
             journal_file.truncate(0)
     return Result(Repro.open(out), queries)
+
+
+def _minification(
+    repro: Repro,
+    case: Case | SourceCase,
+    options: MinifyOptions,
+    out: Path,
+    progress: Progress,
+    started: float,
+) -> "_Minification | SourceMinification":
+    def should_stop() -> bool:
+        budget = options.budget
+        return options.interrupted() or (budget is not None and time.monotonic() - started > budget)
+
+    if isinstance(case, Case):
+        return _Minification(repro, case, options, out, progress, should_stop)
+    limits = (options.jobs, options.max_queries, options.scrub, options.timeout)
+    return SourceMinification(repro, case, progress, should_stop, out, *limits)
 
 
 def _result_of(repro: Repro, path: Path, options: MinifyOptions) -> Repro | None:
@@ -189,7 +209,7 @@ class _Minification:
     options: MinifyOptions
     out: Path
     progress: Progress
-    started: float
+    should_stop: Callable[[], bool]
 
     def run(self, work: Path, journals: list[Path], journal_file: IO[str]) -> GraphProblem:
         repro, manifest, options = self.repro, self.repro.manifest, self.options
@@ -209,7 +229,7 @@ class _Minification:
             # These start while the first worker warms up, and are ready when the search ends.
             fresh = stack.enter_context(stored.fresh_workers(repro))
             timeouts = stored.timeouts_of(manifest, options.timeout)
-            oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self._should_stop)
+            oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self.should_stop)
             toolchain = workers.call(ReadToolchain())
             trusted = repro.is_as_verified and toolchain.torch == manifest.toolchain.torch
             journal = Journal(
@@ -246,10 +266,6 @@ class _Minification:
             )
         return problem
 
-    def _should_stop(self) -> bool:
-        budget = self.options.budget
-        return self.options.interrupted() or (budget is not None and time.monotonic() - self.started > budget)
-
     def _reduce(self, problem: GraphProblem, expected: Failure, trusted: bool) -> Reduction:
         def report(case: Case, how: str) -> None:
             self.progress.enter(f"minifying ({how})", case.size_in_words)
@@ -277,7 +293,7 @@ class _Minification:
         return replace(reduction, history=[case], others=others, complete=complete)
 
     def _was_cut_short(self, problem: GraphProblem) -> bool:
-        return self._should_stop() or problem.new_queries == problem.max_queries
+        return self.should_stop() or problem.new_queries == problem.max_queries
 
     def _why_not_scrubbed(self, problem: GraphProblem) -> str:
         if self._was_cut_short(problem):

@@ -6,6 +6,7 @@ from torch_repro._case.edit import on_device
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._failures.verdict import Verdict
 from torch_repro._replay import judge, stored
+from torch_repro._replay.source_tasks import ReplaySource
 from torch_repro._store.repro import Repro
 
 _PASSES_TO_COUNT_AS_FIXED = 4
@@ -14,6 +15,8 @@ _PASSES_TO_COUNT_AS_FIXED = 4
 def run(
     repro: Repro, *, device: str | None = None, timeout: float | None = None, accuracy: bool = True
 ) -> Verdict:
+    if repro.manifest.stage == "source":
+        return _run_source(repro, device, timeout, accuracy)
     manifest, case = repro.manifest, stored.case_of(repro)
     serialized = (
         SerializedCase.of(on_device(case, device), repro.blobs)
@@ -32,3 +35,11 @@ def run(
     ):
         verdict = judge.judge(workers, serialized, expected, replay_options, timeouts, attempts)
     return judge.on_recorded_hardware(verdict, manifest.hardware)
+
+
+def _run_source(repro: Repro, device: str | None, timeout: float | None, accuracy: bool) -> Verdict:
+    manifest, case = repro.manifest, stored.source_case_of(repro)
+    task = ReplaySource(case.on_device(device) if device else case, repro.blobs, accuracy, manifest.check_str)
+    with stored.source_workers(repro, task.case, 1, warm=False) as workers:
+        seen = judge.observe(workers, task, stored.timeouts_of(manifest, timeout))
+    return Verdict.of(seen, stored.failure_of(manifest))

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._case.parser import parse_case
 from torch_repro._commands.forms import FormVerdicts
 from torch_repro._errors import ReproError, as_repro_error
 from torch_repro._failures.verdict import Verdict
+from torch_repro._replay import stored
 from torch_repro._store.manifest_edit import update_manifest
-from torch_repro._store.repro import MANIFEST, MINIFIED, SOURCE, Repro, find_repros
+from torch_repro._store.repro import MANIFEST, MINIFIED, Repro, find_repros
 from torch_repro._targets.writer import rewrite_targets
 
 _CHANGES = {
@@ -37,7 +37,7 @@ def list_repros(directory: Path) -> tuple[list[Entry], dict[Path, str]]:
     for path in find_repros(directory):
         try:
             repro = Repro.open(path)
-            case = parse_case(repro.source, path / SOURCE)
+            case = stored.unchecked_case_of(repro)
             entries.append(Entry(repro, case.op_count, case.tensor_bytes, _minified_state(repro)))
         except (ReproError, OSError) as error:
             broken[path] = str(as_repro_error(error, path))

@@ -41,6 +41,14 @@ def variant_of(repro: Repro, changes: Changes, say: Callable[[str], None]) -> Re
         return repro
     manifest = repro.manifest
     blobs = _blobs(repro, changes.save_dir)
+    if manifest.stage == "source":
+        if replace(changes, save_dir=None, check_str=None) != Changes():
+            raise ReproError(
+                f"{repro.path} has no graph, as its stage is `source`. Of the flags that change a repro, only "
+                "--save-dir and --check-str apply to it: edit its repro.py instead."
+            )
+        check_str = manifest.check_str if changes.check_str is None else changes.check_str
+        return Repro(repro.path, replace(manifest, check_str=check_str), repro.source, blobs)
     recorded = replace(
         parse_case(repro.source, repro.path / SOURCE), stage=manifest.stage, state=manifest.state
     )

@@ -17,6 +17,7 @@ from torch_repro._failures.failure import Failure
 from torch_repro._failures.kinds import KINDS
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._replay.refilling import refill
+from torch_repro._source.case import SourceCase, parse_source_case, print_source_case
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish, scratch
 from torch_repro._store.manifest import FORMAT, Manifest, Toolchain
@@ -25,7 +26,11 @@ from torch_repro._targets import write_targets
 
 
 def manifest_for(
-    case: Case, failure: Failure, replay_options: ReplayOptions, toolchain: Toolchain, timeout: float | None
+    case: Case | SourceCase,
+    failure: Failure,
+    replay_options: ReplayOptions,
+    toolchain: Toolchain,
+    timeout: float | None,
 ) -> Manifest:
     """Builds a manifest with what a replay needs to look for `failure` again. `stored.py` reads it back."""
     return Manifest(
@@ -42,18 +47,19 @@ def manifest_for(
     )
 
 
-def write_repro(directory: Path, case: Case, manifest: Manifest, blobs: Blobs) -> Repro:
+def write_repro(directory: Path, case: Case | SourceCase, manifest: Manifest, blobs: Blobs) -> Repro:
     """Writes a repro into a staging directory. The manifest gets its stage, state and blobs from the case."""
     sizes = {digest: blobs.size(digest) for digest in case.blobs}
     manifest = replace(manifest, format=FORMAT, stage=case.stage, state=case.state, blobs=sizes)
-    source = print_case(case, f"{KINDS[manifest.kind].title} under torch.compile.")
+    title = f"{KINDS[manifest.kind].title} under torch.compile."
+    source = print_source_case(case, title) if isinstance(case, SourceCase) else print_case(case, title)
     digest = Repro(directory, manifest, source, blobs).digest if manifest.verified else ""
     return Repro.write(directory, replace(manifest, verified_digest=digest), source, blobs)
 
 
 def file_repro(
     out: Path,
-    case: Case,
+    case: Case | SourceCase,
     manifest: Manifest,
     blobs: Blobs,
     *,
@@ -109,13 +115,15 @@ def _is_same(old: Repro, new: Repro) -> bool:
         )
 
     def graph(repro: Repro) -> list[str]:
+        if repro.manifest.stage == "source":
+            return [parse_source_case(repro.source, repro.manifest.state).definitions_text]
         return [print_function(function, comments=False) for function in parse_case(repro.source).functions]
 
     known, seen = (Failure(repro.manifest.kind, repro.manifest.signature) for repro in (old, new))
     return facts(old) == facts(new) and (known == seen or known.is_same(seen)) and graph(old) == graph(new)
 
 
-def name_for(case: Case, manifest: Manifest) -> str:
+def name_for(case: Case | SourceCase, manifest: Manifest) -> str:
     """Gives a repro's directory name, which is the same for one failure of one graph, whatever the weights."""
     signature = manifest.signature
     ops = next((cause.ops for cause in signature.causes if len(cause.ops) <= 8), ())
@@ -125,7 +133,7 @@ def name_for(case: Case, manifest: Manifest) -> str:
         manifest.verified,
         manifest.toolchain.torch,
         case.stage,
-        print_function(case.graph),
+        case.definitions_text if isinstance(case, SourceCase) else print_function(case.graph),
     ]
     digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:8]
     return f"{manifest.kind}_{re.sub(r'[^a-z0-9]+', '_', hint.lower()).strip('_')[:32]}_{digest}"

@@ -35,7 +35,7 @@ def refill(old: Repro, new: Repro) -> bool:
 
 def _needed_blobs(repro: Repro) -> set[str]:
     # The manifest's list is not used, as the user may have taken a tensor out of repro.py alone.
-    calls = re.findall(r"\.storage\([^)]*", repro.source)
+    calls = re.findall(r"\.(?:storage|saved_tensor)\([^)]*", repro.source)
     return {*_DIGEST.findall("".join(calls)), *repro.manifest.state.random_state.values()}
 
 

@@ -13,6 +13,8 @@ from torch_repro._failures.failure import Failure
 from torch_repro._failures.kinds import KINDS
 from torch_repro._failures.phases import EAGER, for_each_phase
 from torch_repro._replay.options import ReplayOptions
+from torch_repro._source import syntax
+from torch_repro._source.case import SourceCase, parse_source_case
 from torch_repro._store import limits
 from torch_repro._store.manifest import Manifest
 from torch_repro._store.repro import SOURCE, Repro
@@ -23,7 +25,8 @@ from torch_repro._workers.pool import Workers
 def case_of(repro: Repro) -> Case:
     """Parses a repro's case, and checks every blob that it names. None of the repro's code runs."""
     path, manifest = repro.path / SOURCE, repro.manifest
-    case = replace(parse_case(repro.source, path), stage=manifest.stage, state=manifest.state)
+    if not isinstance(case := unchecked_case_of(repro), Case):
+        raise ReproError(f"{repro.path} has no graph: its stage is `source`, so it holds Python code.")
     limits.TENSOR_BYTES.check(case.tensor_bytes, path)
     for digest in case.blobs:
         repro.blobs.check(digest, manifest.blobs.get(digest))
@@ -34,6 +37,35 @@ def case_of(repro: Repro) -> Case:
                 "Correct its nbytes, or capture the repro again."
             )
     return case
+
+
+def source_case_of(repro: Repro) -> SourceCase:
+    """Does the same for a repro of the stage `source`."""
+    case = unchecked_case_of(repro)
+    assert isinstance(case, SourceCase)
+    limits.TENSOR_BYTES.check(case.tensor_bytes, repro.path / SOURCE)
+    for digest in case.blobs:
+        repro.blobs.check(digest, repro.manifest.blobs.get(digest))
+    return case
+
+
+def unchecked_case_of(repro: Repro) -> Case | SourceCase:
+    """Parses the case of a repro of any stage, without looking at its blobs."""
+    path, manifest = repro.path / SOURCE, repro.manifest
+    if manifest.stage != "source":
+        return replace(parse_case(repro.source, path), stage=manifest.stage, state=manifest.state)
+    limits.check_source(repro.source, path)
+    return parse_source_case(repro.source, manifest.state, path)
+
+
+def source_line_of(repro: Repro) -> str:
+    """Returns the user's line of a repro of the stage `source`: the one that raised, or a minified form's last."""
+    manifest = repro.manifest
+    if manifest.suspects and not KINDS[manifest.kind].is_wrong_result:
+        return manifest.suspects[0][0]
+    statements = syntax.statements_in(parse_source_case(repro.source, manifest.state).tree)
+    origins = [origin for statement in statements for origin in syntax.origins_of(statement)]
+    return origins[-1] if origins and manifest.minified else ""
 
 
 def serialized_case_of(repro: Repro, case: Case) -> SerializedCase:
@@ -104,6 +136,20 @@ def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Work
         start_method="persistent" if on_gpu else "fork",
         count=count,
         warm_up="built" if build else "compiled",
+        gpus=on_gpu,
+        variables=repro.manifest.state.env,
+    )
+
+
+def source_workers(repro: Repro, case: SourceCase, count: int | None, *, warm: bool = True) -> Workers:
+    """Starts workers for a repro of the stage `source`. Each task gets a process that has run none of its code."""
+    on_gpu = case.device != "cpu"
+    libraries = tuple(name for name in case.imports if name not in repro.manifest.imports)
+    return Workers(
+        replace(launch_of(repro), preloaded=libraries),
+        start_method="persistent" if on_gpu else "fork",
+        count=count or len(launch_of(repro).gpus() if on_gpu else os.sched_getaffinity(0)) or 1,
+        warm_up="traced" if warm else "cold",
         gpus=on_gpu,
         variables=repro.manifest.state.env,
     )

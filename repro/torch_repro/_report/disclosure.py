@@ -12,6 +12,8 @@ from torch_repro._case.printer import expression
 from torch_repro._case.settings import needs_of
 from torch_repro._failures.kinds import KINDS
 from torch_repro._reduce.graph.scrubbing import numbers_in
+from torch_repro._reduce.source.scrubbing import what_it_holds
+from torch_repro._source.case import SourceCase
 from torch_repro._store.manifest import Manifest
 
 # The keys of the JSON, each with its heading in the terminal.
@@ -49,8 +51,12 @@ _PLAIN_NUMBERS = ("-1", "0", "1", "2", "0.0", "1.0")
 _SMALL_SIZE = 8
 
 
-def disclosure(case: Case, manifest: Manifest) -> dict[str, list[str]]:
+def disclosure(case: Case | SourceCase, manifest: Manifest) -> dict[str, list[str]]:
     """Gives what the case and its manifest reveal, under the keys of `HEADINGS`. Empty keys are left out."""
+    if isinstance(case, SourceCase):
+        rest = {"code": ["all of repro.py"], "settings": needs_of(case.state), "error": [manifest.summary]}
+        rest["check_str"] = [manifest.check_str] if manifest.check_str else []
+        return {key: items for key, items in (what_it_holds(case) | rest).items() if items}
     state, signature = case.state, manifest.signature
     input_constants = list(leaves([_constants_in(item) for item in case.inputs.values()]))
     arguments = [[(node.args, node.kwargs) for node in f.nodes] for f in case.functions]

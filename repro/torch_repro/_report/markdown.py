@@ -3,16 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from torch_repro._analyze.findings import Culprit
+from torch_repro._analyze.findings import TRACING_LAYER, Culprit
 from torch_repro._case.case import Case
 from torch_repro._case.settings import needs_of
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.kinds import KINDS
 from torch_repro._replay.tasks import MisdeclaredOperator
+from torch_repro._source.case import EXPORT, SourceCase
 from torch_repro._store.manifest import Manifest
 
 _VERSIONS = "### Versions"
 _BISECTED = "**Bisected over releases.**"
+_ABOUT_BLOBS = "The script reads the files in `storages/`, which must be attached too."
 _ABOUT_KERNEL = (
     "**Triton's compiler fails on one generated kernel alone, so this bug belongs in "
     "[Triton's tracker](https://github.com/triton-lang/triton/issues).** File `kernel.py`, below, there. It needs no "
@@ -42,29 +44,50 @@ def report_text(
         f"| {code_span(name)} | {words.get(value, 'could not be judged')} |"
         for name, value in backends.items()
     ]
-    versions = {**vars(manifest.toolchain), **vars(manifest.hardware)}
     sections = [
         f"# {KINDS[manifest.kind].title} under torch.compile: {ops}",
         "### Describe the bug",
         _about_script(manifest),
         fenced(script, "python"),
         *_about_settings(case, manifest),
-        *(
-            ["The script reads the files in `storages/`, which must be attached too."]
-            if manifest.blobs
-            else []
-        ),
+        *([_ABOUT_BLOBS] if manifest.blobs else []),
         *([_ABOUT_KERNEL, fenced(kernel, "python")] if kernel else []),
         "### Error logs",
         fenced(failure.detail or failure.summary),
         "### Ablation",
         "The reduced graph was replayed with each of these backends.",
         "\n".join(["| Backend | Result |", "|---|---|", *rows]),
+        *_about_versions(manifest),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def source_report_text(case: SourceCase, manifest: Manifest, failure: Failure, script: str) -> str:
+    """Gives the text of report.md for a repro of the stage `source`."""
+    tracer = "torch.export" if case.state.backend == EXPORT else "Dynamo"
+    sections = [
+        f"# {KINDS[manifest.kind].title} in {tracer}'s tracing: {code_span(failure.summary)}",
+        "### Describe the bug",
+        _about_script(manifest),
+        fenced(script, "python"),
+        *_about_settings(case, manifest),
+        *([_ABOUT_BLOBS] if manifest.blobs else []),
+        "### Error logs",
+        fenced(failure.detail or failure.summary),
+        "### Ablation",
+        "No graph is compiled, so neither AOTAutograd nor Inductor takes part. Plain Python runs the same calls right.",
+        *_about_versions(manifest),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _about_versions(manifest: Manifest) -> list[str]:
+    versions = {**vars(manifest.toolchain), **vars(manifest.hardware)}
+    return [
         _VERSIONS,
         fenced("\n".join(f"{name}: {value}" for name, value in versions.items() if value)),
         "<!-- For the operating system and the compiler, add the output of: python -m torch.utils.collect_env -->",
     ]
-    return "\n\n".join(sections) + "\n"
 
 
 def _about_script(manifest: Manifest) -> str:
@@ -77,7 +100,7 @@ def _about_script(manifest: Manifest) -> str:
     return KINDS[manifest.kind].script_description
 
 
-def _about_settings(case: Case, manifest: Manifest) -> list[str]:
+def _about_settings(case: Case | SourceCase, manifest: Manifest) -> list[str]:
     """Lists the settings that the failure was seen with. Only a finished search has shown that it needs each."""
     if manifest.minified and manifest.minified.complete:
         claim = "It passes, or fails differently, without any one of these:"
@@ -111,11 +134,12 @@ def with_findings(report: str, culprit: Culprit, workarounds: Sequence[str]) -> 
         # A part of the compiler that trusts a wrong declaration is no culprit.
         return f"{report}\nSwitching off parts of the compiler may hide the failure, but the operator stays wrong.\n"
     head, versions, rest = report.rpartition(f"{_VERSIONS}\n")
-    lines = [f"Switching off parts of the compiler points at: {code_span(culprit.name)}"]
+    has_graph = culprit.layer != TRACING_LAYER
+    lines = [f"Switching off parts of the compiler points at: {code_span(culprit.name)}"] * has_graph
     if workarounds:
         lines += [
             "",
-            "Each of these makes the original graph pass:",
+            f"Each of these makes the original {'graph' if has_graph else 'program'} pass:",
             *(f"- {code_span(title)}" for title in workarounds),
         ]
     findings = "\n".join(lines)

@@ -28,7 +28,7 @@ from torch_repro._torch.compat import switches
 from torch_repro._workers.pool import Workers
 from torch_repro._workers.task import WorkerExit
 
-_UNVERIFIED = "# This script did not show the failure when it was written, though repro.py does.\n"
+UNVERIFIED = "# This script did not show the failure when it was written, though repro.py does.\n"
 _SIMPLER_BACKENDS = (switches.EAGER, switches.AUTOGRAD, switches.DECOMPOSING)
 
 
@@ -79,7 +79,7 @@ class MinifiedWriter:
         if verdict.value == "reproduced" and verdict.failure:
             # A failure that only a fresh process has still gets its script tried.
             script, works = tried or self._script(directory, case, verdict.failure, manifest(verdict, False))
-            script = script if works else _UNVERIFIED + script
+            script = script if works else UNVERIFIED + script
             backends = ablation.result()
             written = manifest(verdict, works)
             kernel = self._kernel(directory, case, verdict.failure, written)
@@ -96,7 +96,7 @@ class MinifiedWriter:
 
     def _script(self, directory: Path, case: Case, failure: Failure, manifest: Manifest) -> tuple[str, bool]:
         """Gives the simplest script that shows the failure and True, or else the simplest of all and False."""
-        place = _place_for_scripts(directory)
+        place = place_for_scripts(directory)
         for digest in case.blobs:
             self.oracle.blobs.copy(digest, place / STORAGES)
         scripts = functools.partial(scripts_for, case, self.oracle.trace(case) or Trace(), failure, manifest)
@@ -117,7 +117,7 @@ class MinifiedWriter:
         if not found:
             return ""
         script = kernel_script(found, failure, manifest)
-        trials = ScriptTrials(_place_for_scripts(directory) / KERNEL, self.fresh, oracle.workers)
+        trials = ScriptTrials(place_for_scripts(directory) / KERNEL, self.fresh, oracle.workers)
         return script if trials.fails(script) else ""
 
     def _judge(self, serialized: SerializedCase, expected: Failure, replay_options: ReplayOptions) -> Verdict:
@@ -149,7 +149,7 @@ class MinifiedWriter:
         return found | {backend["python"] if isinstance(backend, dict) else backend: "reproduced"}
 
 
-def _place_for_scripts(directory: Path) -> Path:
+def place_for_scripts(directory: Path) -> Path:
     place = directory.with_name(f"{directory.name}.scripts")
     place.mkdir(parents=True, exist_ok=True)
     return place

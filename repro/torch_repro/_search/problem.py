@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from torch_repro._errors import CannotJudge, DoesNotFail
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.retries import retry_after_machine_faults, retry_flaky
 from torch_repro._failures.verdict import Observation, Verdict
@@ -118,6 +119,15 @@ class ReductionProblem(Generic[Case, View]):
                     self.others[index] = (failure, case)
                 return
         self.others.append((failure, case))
+
+
+def require_reproduced(verdict: Verdict) -> None:
+    if verdict.value == "passed":
+        raise DoesNotFail("The repro no longer fails, so there is nothing to shrink.")
+    if verdict.value == "different":
+        raise DoesNotFail(f"The repro no longer has the recorded failure, but another: {verdict.detail}.")
+    if verdict.value != "reproduced":
+        raise CannotJudge(verdict.detail)
 
 
 def _attempt_key(key: str, attempt: int) -> str:

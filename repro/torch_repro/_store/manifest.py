@@ -8,7 +8,7 @@ FORMAT = 2
 
 # The kinds of failure that a stored repro may have. `_failures/kinds` has a module for each.
 KindName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "nondeterminism"]
-Stage = Literal["dynamo", "aot", "aoti"]
+Stage = Literal["dynamo", "aot", "aoti", "source"]
 
 
 # Environment variables that change results and have no torch setting. None holds a secret, a path or a pointer.
@@ -124,6 +124,8 @@ class Minified:
     scrubbed: bool = False
     standalone: bool = field(default=False, metadata=_ALWAYS)
     kernel: bool = False
+    lines_before: int | None = None
+    lines_after: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

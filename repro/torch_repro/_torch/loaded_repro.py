@@ -27,8 +27,8 @@ class LoadedRepro:
 
     def __init__(self, repro: Repro | Path, device: str | None = None) -> None:
         self._repro = Repro.open(repro) if isinstance(repro, Path) else repro
-        case = stored.case_of(self._repro)
-        self._case = on_device(case, device) if device else case
+        has_graph = self._repro.manifest.stage != "source"
+        self._size = (stored.case_of if has_graph else stored.source_case_of)(self._repro).size_in_words
         self._device = device
         self.path: Path = self._repro.path
         self.kind: str = self._repro.manifest.kind
@@ -41,8 +41,8 @@ class LoadedRepro:
 
     def inputs(self) -> list[Any]:
         """Returns fresh arguments for the graph."""
-        values = self._loaded().inputs()
-        return [values[name] for name in self._case.graph.params]
+        values = (loaded := self._loaded()).inputs()
+        return [values[name] for name in loaded.case.graph.params]
 
     def run(self) -> str:
         """Replays the repro in a fresh process, and returns the verdict that `torch-repro run` would give."""
@@ -67,16 +67,18 @@ class LoadedRepro:
         return AnalysisReport(*result)
 
     def __repr__(self) -> str:
-        return f"<{self.kind} repro of {self._case.size_in_words}, at {self.path}>"
+        return f"<{self.kind} repro of {self._size}, at {self.path}>"
 
     def _loaded(self) -> "Loaded":
         from torch_repro._torch.case.load import Loaded
         from torch_repro._torch.compat import gpu
 
-        if self._case.device.startswith("cuda") and not gpu.is_available():
+        case = stored.case_of(self._repro)
+        case = on_device(case, self._device) if self._device else case
+        if case.device.startswith("cuda") and not gpu.is_available():
             raise CannotJudge(f"{self.path} needs a GPU, and torch finds none here.")
         sys.path += [root for root in map(str, self._repro.import_roots) if root not in sys.path]
         try:
-            return Loaded(self._case, self._repro.blobs)
+            return Loaded(case, self._repro.blobs)
         except ImportError as error:
             raise ReproError(f"An import in {self.path} failed: {error}.") from error

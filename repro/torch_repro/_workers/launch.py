@@ -23,6 +23,8 @@ _COMPILER_VARIABLES = re.compile(
 )
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS")
 
+PRELOADED_VARIABLE = "TORCH_REPRO_PRELOADED"
+
 _PR_SET_PDEATHSIG = 1
 _ISAS = {"default": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}}
 
@@ -46,6 +48,8 @@ class Launch:
     path: tuple[str, ...] = field(default_factory=lambda: tuple(map(os.path.abspath, sys.path)))
     environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
     isa: str = ""
+    # Libraries that a worker imports before it forks, so that each task does not.
+    preloaded: tuple[str, ...] = ()
 
     @classmethod
     def importing_from(cls, roots: Iterable[Path], isa: str) -> "Launch":
@@ -76,6 +80,7 @@ class Launch:
         kept.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
         # Each worker has several threads, so together they outnumber the cores, and one that spins holds up another.
         kept.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        kept[PRELOADED_VARIABLE] = " ".join(self.preloaded)
         if self.isa in machine_isas()[:-1]:
             kept["ATEN_CPU_CAPABILITY"] = self.isa
         return kept if gpu is None else kept | {"CUDA_VISIBLE_DEVICES": gpu}

@@ -70,7 +70,7 @@ def closing_lines(analysis: "Analysis", out: Path, program: str) -> list[str]:
     from torch_repro._report.analysis import summary
 
     lines = [f"Report: {shown(out)}/{summary.PAGE}"]
-    if analysis.workarounds:
+    if analysis.workarounds and not analysis.workarounds[0].is_edit:
         first = shlex.quote(f"{shown(out)}/{summary.workaround_file(0)}")
         calls = f" --calls {call}" if (call := analysis.manifest.origin.call or 1) > 1 else ""
         lines.append(f"Next: torch-repro capture --apply {first}{calls} -- {program}")

@@ -23,7 +23,8 @@ def execute(args: argparse.Namespace) -> Outcome:
         exported = export(Repro.open(args.repro), args.out, progress)
     result = exported.result
     ops, imports = result.record.ops_after, result.repro.manifest.imports
-    lines = [f"{shown(result.repro.path)} has {count(ops, 'operation')}, and only synthetic tensors."]
+    size = count(result.record.lines_after, "line") if result.record.lines_after else count(ops, "operation")
+    lines = [f"{shown(result.repro.path)} has {size}, and only synthetic tensors."]
     lines += disclosure_lines(exported.kept)
     if imports:
         lines.append(f"It names and imports {', '.join(imports)}, so whoever runs it needs that code too.")

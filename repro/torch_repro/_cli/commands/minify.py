@@ -81,6 +81,8 @@ def outcome_of(result: "Result") -> Outcome:
     from torch_repro._case.printer import print_function
     from torch_repro._case.settings import needs_of
     from torch_repro._report.disclosure import disclosure_lines
+    from torch_repro._source.case import SourceCase
+    from torch_repro._source.syntax import with_double_quotes
 
     record, case = result.record, result.case
     needs = needs_of(case.state)
@@ -96,12 +98,20 @@ def outcome_of(result: "Result") -> Outcome:
         "others": [str(path) for path in result.others],
         **({"kept": result.kept} if record.scrubbed else {}),
     }
+    if isinstance(case, SourceCase):
+        data |= {"lines_before": record.lines_before, "lines_after": record.lines_after}
+        code = [with_double_quotes(case.text)] if case.line_count <= 40 else []
+        sizes = f"{count(record.lines_before or 0, 'line')} to {case.line_count:,}"
+    else:
+        code = [print_function(function) + "\n" for function in case.functions if case.op_count <= 20]
+        sizes = (
+            f"{count(record.ops_before, 'operation')} to {record.ops_after:,}, and "
+            f"{byte_size(record.bytes_before)} of tensors to {byte_size(case.tensor_bytes)}"
+        )
     lines = [
-        *(print_function(function) + "\n" for function in case.functions if case.op_count <= 20),
+        *code,
         result.repro.manifest.summary,
-        f"Reduced {count(record.ops_before, 'operation')} to {record.ops_after:,}, and "
-        f"{byte_size(record.bytes_before)} of tensors to {byte_size(case.tensor_bytes)} "
-        f"({count(record.queries, 'trial')}).",
+        f"Reduced {sizes} ({count(record.queries, 'trial')}).",
         *([f"The bug needs: {', '.join(needs)}."] if needs else []),
         *([] if record.complete else ["Incomplete: run minify again to go on from here."]),
         *([] if record.standalone else [f"{STANDALONE} does not show the failure; repro.py does."]),

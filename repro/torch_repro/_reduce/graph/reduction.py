@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from torch_repro._case.case import Case
 from torch_repro._case.cut import cut, mode_changes
 from torch_repro._case.regions import Inlined
-from torch_repro._errors import CannotJudge, DoesNotFail
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.retries import retry_flaky
 from torch_repro._failures.verdict import Verdict
@@ -15,6 +14,7 @@ from torch_repro._reduce.graph.domain import GraphProblem
 from torch_repro._reduce.graph.passes.nodes import callers_of, focus_on
 from torch_repro._reduce.graph.view import GraphView
 from torch_repro._search.domain import SearchStopped
+from torch_repro._search.problem import require_reproduced
 from torch_repro._search.search import Search
 
 MOST_OTHERS = 4
@@ -110,15 +110,6 @@ def _require_failure(problem: GraphProblem, case: Case, expected: Failure) -> No
     require_reproduced(verdicts[-1])
     if len(verdicts) > 1:
         problem.attempts = 4 * _TRIES_BEFORE_GIVING_UP
-
-
-def require_reproduced(verdict: Verdict) -> None:
-    if verdict.value == "passed":
-        raise DoesNotFail("The repro no longer fails, so there is nothing to shrink.")
-    if verdict.value == "different":
-        raise DoesNotFail(f"The repro no longer has the recorded failure, but another: {verdict.detail}.")
-    if verdict.value != "reproduced":
-        raise CannotJudge(verdict.detail)
 
 
 def _explained(case: Case, result: Case) -> set[str]:

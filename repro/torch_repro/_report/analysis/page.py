@@ -12,6 +12,8 @@ from torch_repro._case.printer import print_function
 from torch_repro._failures.kinds import KINDS
 from torch_repro._report.analysis import drawing, summary
 from torch_repro._report.analysis.excerpts import excerpts
+from torch_repro._source import syntax
+from torch_repro._source.case import SourceCase
 
 
 def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
@@ -21,10 +23,17 @@ def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
     )
     environment.filters |= {"ticked": _ticked, "amount": _amount}
     comparison, minified = analysis.comparison, analysis.minified
+    if isinstance(minified, SourceCase):
+        lines = [origin for item in syntax.statements_in(minified.tree) for origin in syntax.origins_of(item)]
+        text, picture = syntax.with_double_quotes(minified.text), None
+    else:
+        lines = [node.source for function in minified.functions for node in function.nodes]
+        text = "\n\n".join(print_function(function, comments=False) for function in minified.functions)
+        picture = drawing.picture(minified)
     sources = [
         *(item.place.source for item in comparison.divergences),
         *(item.place.source for item in comparison.nondeterministic),
-        *(node.source for function in minified.functions for node in function.nodes),
+        *lines,
     ]
     observed = {item.place for item in comparison.divergences if item.observed}
     return environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
@@ -32,8 +41,9 @@ def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
         title=KINDS[analysis.manifest.kind].title,
         wrong_result=KINDS[analysis.manifest.kind].is_wrong_result,
         excerpts=excerpts(sources, roots),
-        graph="\n\n".join(print_function(function, comments=False) for function in minified.functions),
-        picture=drawing.picture(minified),
+        has_graph=not isinstance(minified, SourceCase),
+        graph=text,
+        picture=picture,
         dots=drawing.dots(
             comparison.samples, observed | {item.place for item in comparison.nondeterministic}
         ),

@@ -35,7 +35,8 @@ def as_data(analysis: Analysis | None) -> dict[str, Any]:
         "layer": analysis.culprit.layer,
         "evidence": analysis.culprit.evidence,
         "workarounds": [
-            {**vars(item), "file": workaround_file(index)} for index, item in enumerate(analysis.workarounds)
+            {**vars(item), "file": None if item.is_edit else workaround_file(index)}
+            for index, item in enumerate(analysis.workarounds)
         ],
         "trials": [{"trial": title, "verdict": verdict} for title, verdict in analysis.trials],
         "notes": list(analysis.notes),
@@ -75,7 +76,8 @@ def as_lines(analysis: Analysis) -> list[str]:
         else "No workaround was found."
     )
     for index, workaround in enumerate(analysis.workarounds):
-        lines.append(f"  {index + 1}. {workaround.title} ({workaround_file(index)})")
+        file = "" if workaround.is_edit else f" ({workaround_file(index)})"
+        lines.append(f"  {index + 1}. {workaround.title}{file}")
         if len(code := [line for line in workaround.code.splitlines() if line]) <= _SHOWN_CODE_LINES:
             lines += [f"       {line}" for line in code]
     return lines

@@ -31,6 +31,11 @@ def kernel_check_text(failure: Failure, manifest: Manifest) -> str:
     return _check(failure, manifest, "compile_kernel()", "", "", forks=True)
 
 
+def error_check_text(failure: Failure, manifest: Manifest, call: str, printed: str) -> str:
+    """Writes the check for an error that `call` raises."""
+    return _check(failure, manifest, call, "", printed, forks=True)
+
+
 def _check(
     failure: Failure, manifest: Manifest, call: str, tolerance: str, printed: str, *, forks: bool
 ) -> str:

@@ -16,11 +16,15 @@ from torch_repro._workers.task import WorkerExit
 
 @dataclass(frozen=True)
 class ScriptTrials:
-    """Tries scripts at `path`. Each runs compiled in a `fresh` process, and in eager in a `warm` one."""
+    """Tries scripts at `path`. Each runs compiled in a `fresh` process, and in eager in a `warm` one.
+
+    Without `has_eager_form`, a script fails even with compiling switched off.
+    """
 
     path: Path
     fresh: Workers
     warm: Workers
+    has_eager_form: bool = True
 
     def first_that_shows(self, failure: Failure, scripts: Callable[[str], Iterable[str]]) -> tuple[str, bool]:
         """Gives the first script that fails compiled and passes in eager, and True, or else the first of all and False.
@@ -48,7 +52,8 @@ class ScriptTrials:
         self.path.write_text(text, encoding="utf-8")
         on, off = self._start(compiling=True), self._start(compiling=False)
         eager, compiled = self._outcome(off, compiling=False), self._outcome(on, compiling=True)
-        if eager != Exit.OK and not (eager == Exit.FAILED and failure.traits.may_show_in_eager):
+        may_fail = failure.traits.may_show_in_eager or not self.has_eager_form
+        if eager != Exit.OK and not (may_fail and eager in (Exit.FAILED, compiled)):
             return False, ""
         missed = compiled if isinstance(compiled, str) and is_same_error(failure, compiled) else ""
         return compiled == Exit.FAILED, missed

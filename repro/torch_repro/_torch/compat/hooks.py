@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -53,6 +54,9 @@ class Watcher(Protocol):
     def backward_pass(self, roots: Any, run: Callable[[], Any]) -> Any: ...
 
     def tracing_failed(self, tracer: str, error: BaseException) -> None: ...
+
+    def export_failed(self, given: dict[str, Any], error: BaseException) -> None:
+        """Handles an error of `torch.export`. `given` has the module, `args`, `kwargs` and the options."""
 
 
 def is_internal(backend: Backend) -> bool:
@@ -207,7 +211,7 @@ def _watch_export(watcher: Watcher, wrap: Callable[..., None]) -> None:
         try:
             return original(*args, **kwargs)
         except Exception as error:
-            watcher.tracing_failed("torch.export", error)
+            watcher.export_failed(inspect.signature(original).bind(*args, **kwargs).arguments, error)
             raise
 
     def package(original: Any, program: Any, *args: Any, **kwargs: Any) -> Any:

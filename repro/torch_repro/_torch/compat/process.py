@@ -103,6 +103,12 @@ def warm_up(*, build: bool) -> None:
         _compile_addition(1)
 
 
+def warm_up_dynamo() -> None:
+    """Does the work that Dynamo's first trace in a process repeats, such as building its tables. It runs no kernel."""
+    torch.compile(lambda x: x.view(-1), backend="eager")(torch.empty(1))
+    reset_compiler()
+
+
 def warm_up_gpu() -> None:
     """Starts CUDA, and builds one Triton kernel with its launcher. The process cannot be forked afterwards."""
     _compile_addition(1, "cuda")

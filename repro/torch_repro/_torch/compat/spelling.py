@@ -102,3 +102,6 @@ def mark_dynamic(tensor: str, dimension: int) -> str:
 def stand_in_group(size: int) -> str:
     store = f"{_FAKE_GROUP}.FakeStore()"
     return f'torch.distributed.init_process_group("fake", store={store}, rank=0, world_size={size})'
+
+
+GRAPH_BREAK = "torch._dynamo.graph_break()"

@@ -114,7 +114,14 @@ class Call:
             self.case = None
             self.graph.connection.send(events.Finished(self.id), wait=True)
 
-    def fail(self, error: Exception, phase: str, *, after_saving: Callable[[], None] = lambda: None) -> None:
+    def fail(
+        self,
+        error: Exception,
+        phase: str,
+        *,
+        after_saving: Callable[[], None] = lambda: None,
+        in_function: bool = False,
+    ) -> None:
         with self._saving():
             failure = failure_of(error, phase)
             if failure.signature in self.graph.failures or was_reported(error):
@@ -137,7 +144,7 @@ class Call:
             if fallback := _find_attribute(error, FALLBACK):
                 self.save_fallback(*fallback)
             self.case = None
-            self.graph.connection.send(events.Failed(self.id, failure))
+            self.graph.connection.send(events.Failed(self.id, failure, in_function=in_function))
 
     def _suspect(self, failure: Failure, after_saving: Callable[[], None]) -> None:
         """Reports a kernel's fault that this call may have had. It was not waited for, so only a replay can tell."""
@@ -190,16 +197,16 @@ def snapshot_of(case: Case, references: ObjectNames, notes: tuple[str, ...]) -> 
     return events.Snapshot(
         case,
         references.code.user_modules,
-        (*references.notes, *notes, *_running_test()),
+        (*references.notes, *notes, *running_test()),
         settings.simple_settings(),
-        _toolchain(gpu.has_started()),
+        toolchain(gpu.has_started()),
         process.hardware(case.device),
         groups.rank(),
         groups.world_size(),
     )
 
 
-def _running_test() -> list[str]:
+def running_test() -> list[str]:
     # A program that a test starts inherits the variable.
     test = os.environ.get("PYTEST_CURRENT_TEST", "") if "pytest" in sys.modules else ""
     return [f"The call was made by the test {test.rpartition(' ')[0]}."] if test else []
@@ -224,6 +231,6 @@ def _find_attribute(error: BaseException | None, attribute: str) -> Any:
 
 
 @functools.cache
-def _toolchain(cuda_started: bool) -> Any:
+def toolchain(cuda_started: bool) -> Any:
     # The argument is only the cache's key: cuDNN's version is known only once CUDA has started.
     return process.toolchain()

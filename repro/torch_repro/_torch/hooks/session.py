@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,22 @@ from torch_repro._failures.phases import COMPILE, LOAD, RUN
 from torch_repro._replay.tasks import NonFiniteKind
 from torch_repro._torch.case.from_fx import compiled_function_of, origin_of
 from torch_repro._torch.case.recording import Recording
-from torch_repro._torch.compat import errors, gpu, groups, hooks, symbols, tensors, traced_functions
+from torch_repro._torch.compat import (
+    compiled_calls,
+    errors,
+    gpu,
+    groups,
+    hooks,
+    symbols,
+    tensors,
+    traced_functions,
+)
 from torch_repro._torch.compat.backends import Backend, Compiled
 from torch_repro._torch.hooks.backward import BackwardWatch, report_backward
 from torch_repro._torch.hooks.collectives import CollectiveRecorder
 from torch_repro._torch.hooks.connection import Connection
 from torch_repro._torch.hooks.function_names import name_of, watching_uncompiled
+from torch_repro._torch.hooks.functions import FunctionWatch
 from torch_repro._torch.hooks.graphs import (
     FALLBACK,
     Call,
@@ -53,7 +64,13 @@ def watching(address: str) -> Iterator[None]:
     os.register_at_fork(after_in_child=session.reset)
     _sessions.append(session)
     try:
-        with hooks.watching(session), watching_uncompiled(session.ran_in_eager), contextlib.closing(session):
+        with (
+            hooks.watching(session),
+            watching_uncompiled(session.ran_in_eager),
+            compiled_calls.watching_compiled_calls(session.functions.starting),
+            compiled_calls.watching_suppressed_errors(session.functions.suppressed),
+            contextlib.closing(session),
+        ):
             try:
                 yield
             except Exception as error:
@@ -87,12 +104,14 @@ class Session:
         self._nan_watches: dict[int, NanWatch] = {}
         self._reported_kinds: set[NonFiniteKind] = set()
         self._thread, self._lock, self._backward = _ThreadState(), threading.Lock(), BackwardWatch()
+        self.functions = FunctionWatch(self._connected_outside_compiler)
 
     def reset(self) -> None:
         """Drops the connection and the state that goes with it. A forked child then connects anew when it needs to."""
         if self._connection:
             self._connection.close()
         self._connection, self._lock, self._backward = None, threading.Lock(), BackwardWatch()
+        self.functions.reset()
 
     def close(self) -> None:
         self._address = None
@@ -106,6 +125,9 @@ class Session:
                 except (OSError, EOFError):
                     self._address = None
         return self._connection
+
+    def _connected_outside_compiler(self) -> Connection | None:
+        return None if self._thread.compiling else self._connected()
 
     def settle(self) -> list[Path]:
         if not self._connection:
@@ -155,6 +177,7 @@ class Session:
             or hooks.is_internal(backend)
         ):
             return compile()
+        self.functions.note_tracing()
         stage, recording = connection.options.stage, None
         reason = "--stage aot needs an ATen graph, and none reached Inductor"
         if any(groups.is_dtensor(symbols.example_of(node)) for node in module.graph.nodes):
@@ -255,7 +278,11 @@ class Session:
 
     def tracing_failed(self, tracer: str, error: BaseException) -> None:
         if not self._thread.compiling and not was_reported(error) and (connection := self._connected()):
-            connection.send(tracing_failure(tracer, error))
+            connection.send(replace(tracing_failure(tracer, error), in_function=self.functions.note_error()))
+
+    def export_failed(self, given: dict[str, Any], error: BaseException) -> None:
+        with self.functions.after_export(given, error):
+            self.tracing_failed("torch.export", error)
 
     def _compile(
         self,
@@ -376,7 +403,7 @@ class Session:
             if phase == COMPILE and errors.is_control_flow(error):
                 call.graph.connection.send(events.Withdrawn(call.id))
             elif not errors.ends_recomputation(error):
-                call.fail(error, phase)
+                call.fail(error, phase, in_function=phase == RUN and self.functions.note_error())
             raise
         finally:
             events.SLOT.pack_into(slot, 0, *outer)

@@ -8,6 +8,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.trace import Trace
 from torch_repro._failures.verdict import Observation
 from torch_repro._importing.tasks import ImportedCase, ReadScript
+from torch_repro._replay.source_tasks import RecordExpressions, ReplaySource, SaveCallees, SeenValue
 from torch_repro._replay.tasks import (
     CheckOperators,
     FindIndexValues,
@@ -23,6 +24,7 @@ from torch_repro._replay.tasks import (
     Replay,
 )
 from torch_repro._report.tasks import FindFailingKernel, RunScript, TritonCompilation
+from torch_repro._source.case import SourceCase
 from torch_repro._store.manifest import Hardware, Toolchain
 from torch_repro._torch.compat import process, settings
 from torch_repro._torch.worker import (
@@ -36,11 +38,28 @@ from torch_repro._torch.worker import (
     triton_kernel,
 )
 from torch_repro._torch.worker.analysis import probe, value_comparison
+from torch_repro._torch.worker.source import inspection
+from torch_repro._torch.worker.source import replay as source_replay
 
 
 @Replay.handler
 def replay(task: Replay) -> Observation:
     return observe.observe(task.case, task.options)
+
+
+@ReplaySource.handler
+def replay_source(task: ReplaySource) -> Observation:
+    return source_replay.replay(task)
+
+
+@SaveCallees.handler
+def save_callees(task: SaveCallees) -> list[SourceCase]:
+    return inspection.save_callees(task)
+
+
+@RecordExpressions.handler
+def record_expressions(task: RecordExpressions) -> dict[int, SeenValue]:
+    return inspection.record_expressions(task)
 
 
 @RecordValues.handler

@@ -21,7 +21,7 @@ from torch_repro._failures.phases import SETUP
 from torch_repro._logs import log
 from torch_repro._torch.worker.tracker import tracker
 from torch_repro._workers.channel import Channel
-from torch_repro._workers.launch import die_with_parent
+from torch_repro._workers.launch import PRELOADED_VARIABLE, die_with_parent
 from torch_repro._workers.task import Task
 
 
@@ -53,7 +53,11 @@ def _prepare(warm_up: str, device: str) -> None:
     importlib.import_module("torch_repro._torch.worker.handlers")
     # What fails here fails again in the first task, which reports it.
     with contextlib.suppress(Exception):
-        if device != "cpu":
+        for name in os.environ[PRELOADED_VARIABLE].split():
+            importlib.import_module(name)
+        if warm_up == "traced":
+            process.warm_up_dynamo()
+        elif device != "cpu":
             if warm_up in ("compiled", "built"):
                 process.warm_up_gpu()
         elif warm_up == "probed":

@@ -1,0 +1,1 @@
+"""What the tasks for a case of the stage `source` do."""
