@@ -65,12 +65,16 @@ def test_an_error_in_a_kernel(job):
     assert "ZeroDivisionError" in only(job, "runtime_error").manifest.summary
 
 
-def test_failures_that_are_not_the_compilers_are_named_and_not_saved(job):
-    own, tracing = sorted(job.reasons, key=lambda reason: "tracing" in reason)
+def test_an_error_in_tracing_is_saved_as_source(job):
+    (repro,) = (repro for repro in job.repros if repro.manifest.stage == "source")
+    assert repro.manifest.suspects == ((line_of("no graph can hold"),),)
+
+
+def test_a_failure_that_is_not_the_compilers_is_named_and_not_saved(job):
+    (own,) = job.reasons
     assert "the program's own" in own
     assert line_of("the user's own error") in own
-    assert f"Dynamo failed in tracing at {line_of('no graph can hold')}" in tracing
-    assert len(job.repros) == 4 + 3 * bugs.HAS_THEM
+    assert len(job.repros) == 5 + 3 * bugs.HAS_THEM
 
 
 def test_the_summary_ends_with_what_to_run_next(job):

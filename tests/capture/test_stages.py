@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import capture, python, torch_repro
+from support.commands import torch_repro, capture, python, torch_repro
 
 PROGRAM = Path(__file__).parent / "programs" / "stages.py"
 
@@ -25,10 +25,13 @@ def test_compiled_autograd(tmp_path):
     assert (described(done), done.reasons) == ([("aot", "accuracy", True)], []), done.stderr
 
 
-def test_an_error_in_exports_tracing_has_no_repro(tmp_path):
+def test_an_error_in_exports_tracing_is_a_repro_that_minifies(tmp_path):
     done = capture(tmp_path, PROGRAM, "untraceable")
-    assert (done.status, done.repros) == (1, [])
-    assert done.reasons[0].startswith("torch.export failed in tracing at stages.py:18")
+    assert (done.status, described(done), done.reasons) == (1, [("source", "compile_error", True)], [])
+    (repro,) = done.repros
+    assert repro.manifest.suspects == (("stages.py:18",),)
+    assert torch_repro("minify", repro.path).data["complete"]
+    assert repro.fresh_minified().manifest.minified.standalone
 
 
 @pytest.mark.slow

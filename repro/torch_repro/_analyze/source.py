@@ -87,12 +87,10 @@ class SourceAnalyzer:
                 item for item in needed or statements if raised.intersection(syntax.origins_of(item))
             ]:
                 return found[-1], "", True
-        elif failure := self.replay(self._noting_values(needed), "Compare the value of each line").failure:
-            if position := re.match(
-                rf"{_SEEN}\[\d+\]\[(\d+)\]", failure.suspects[0][-1] if failure.suspects else ""
-            ):
-                difference = failure.summary.partition("is wrong: ")[2]
-                return needed[int(position[1])], f"its value is the first to differ: {difference}", True
+        elif failure := self.replay(self._noting_values(needed), "compare the value of each line").failure:
+            path = failure.suspects[0][-1] if failure.traits.is_wrong_result else ""
+            if position := re.match(rf"{_SEEN}\[\d+\]\[(\d+)\]", path):
+                return needed[int(position[1])], f"its value is the first to differ: {failure.message}", True
         # A line that does something is likelier than one that only hands a value back.
         doing = [item for item in needed if not isinstance(item, ast.Return)]
         return (

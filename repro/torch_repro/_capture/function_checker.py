@@ -58,15 +58,10 @@ class FunctionChecker:
         if failure and (failure.traits.is_wrong_result or failure.signature.type == event.error != ""):
             self._count(function, snapshot)
             call.repros.append(self._file(failure, function, snapshot))
-        elif seen.outcome == "passed" and not event.error:
+        elif seen.outcome == "passed":
             self._count(function, snapshot)
         else:
-            ending = (
-                f"its compiled replay fails as the program did not: {failure.summary}"
-                if failure
-                else seen.detail
-            )
-            reason = ending or f"its replay does not raise the {event.error} that the program got"
+            reason = f"only its replay fails, with {failure.summary}" if failure else seen.detail
             # The program's error is reported anyway, by the check of its graph or of its tracing.
             self._unchecked(function, reason[0].lower() + reason[1:].rstrip("."), quietly=bool(event.error))
 

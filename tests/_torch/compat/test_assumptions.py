@@ -53,6 +53,9 @@ class Watcher:
     def tracing_failed(self, tracer, error):
         self.seen.append(tracer)
 
+    def export_failed(self, given, error):
+        self.seen.append("torch.export")
+
 
 def generate_code(function, *shapes):
     """As a replay does, with each node tagged, and with no C++ compiler."""

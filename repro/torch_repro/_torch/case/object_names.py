@@ -98,6 +98,8 @@ class ObjectNames:
         if path := ops.operator_path(target):
             self._note_operator(path, target)
             return path
+        if wrapper := ops.numpy_wrapper(target):
+            return self.code.define(*wrapper)
         if isinstance(target, types.ModuleType):
             return self.code.module(target.__name__)
         name = getattr(target, "__name__", "")

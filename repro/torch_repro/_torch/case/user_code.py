@@ -79,6 +79,10 @@ class UserCode:
         self._imports.add(name)
         return name
 
+    def define(self, name: str, code: str) -> str:
+        self._nested.append(f"{name} = {code}")
+        return name
+
     def member(self, module_name: str, name: str) -> str:
         if _importable(module_name):
             return f"{self.module(module_name)}.{name}"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo import convert_frame, eval_frame, exc
 
+from torch_repro._logs import log
 from torch_repro._torch.compat import backends, errors, hooks
 from torch_repro._torch.compat.patch import patched
 
@@ -47,11 +48,12 @@ def watching_compiled_calls(
 
     def switching(callback: Any) -> Any:
         frame = sys._getframe(1)
-        if frame is current.frame and (ended := current.ended):
+        if frame is current.frame:
             error = sys.exception()
             error = None if error is current.handling else error
             try:
-                ended(error)
+                if current.ended:
+                    _guarded(current.ended, error)
             finally:
                 current.frame = current.ended = current.handling = None
         elif (
@@ -60,7 +62,7 @@ def watching_compiled_calls(
             and (call := _call(frame, callback))
         ):
             current.frame, current.handling = frame, sys.exception()
-            current.ended = starting(call)
+            current.ended = _guarded(starting, call)
         return original(callback)
 
     eval_frame.skip_code(switching.__code__)
@@ -83,6 +85,15 @@ def watching_suppressed_errors(suppressed: Callable[[BaseException], None]) -> I
     with hooks.wrapping() as wrap:
         wrap(convert_frame, "_compile", compile_frame)
         yield
+
+
+def _guarded(function: Callable[[Any], Any], argument: Any) -> Any:
+    """An error of the watcher's must not reach the program."""
+    try:
+        return function(argument)
+    except Exception as error:
+        log.warning("torch-repro: A call of a compiled function was not saved: %r", error)
+        return None
 
 
 def _call(frame: types.FrameType, callback: Any) -> CompiledCall | None:

@@ -20,6 +20,29 @@ def operator_path(target: Any) -> str | None:
     return f"torch.ops.{target}" if isinstance(target, OpOverload | OpOverloadPacket) else None
 
 
+def numpy_wrapper(target: Any) -> tuple[str, str] | None:
+    """Returns a name and the code for what Dynamo puts in a graph for a NumPy call, or None for any other target."""
+    kind = type(target).__name__
+    if kind == "numpy_method_wrapper":
+        name, inner = target.method, repr(target.method)
+    elif kind == "numpy_operator_wrapper":
+        name, inner = target.op.__name__, f"operator.{target.op.__name__}"
+    elif kind == "numpy_to_tensor_wrapper":
+        modules = (torch._numpy, torch._numpy.linalg, torch._numpy.fft, torch._numpy.random)
+        paths = (f"{m.__name__}.{key}" for m in modules for key, item in vars(m).items() if item is target.f)
+        if not (inner := next(paths, "")):
+            return None
+        name = inner.removeprefix("torch._numpy.").replace(".", "_")
+    else:
+        return None
+    suffix = "" if kind == "numpy_to_tensor_wrapper" else f"_{kind.split('_')[1]}"
+    # A standalone script is traced again, and must keep the call whole.
+    return (
+        f"numpy_{name.strip('_')}{suffix}",
+        f"torch.compiler.allow_in_graph(torch._dynamo.utils.{kind}({inner}))",
+    )
+
+
 def qualified_name(path: str) -> str | None:
     """Returns `library::name` for an operator that has to be registered, and None for a built-in one."""
     library, name, *_ = path.split(".")[2:]

@@ -49,7 +49,7 @@ class CallRecorder:
         modes = _modes()
         writer = StateWriter(self.definitions, self._variables, blobs)
         try:
-            with tensors.unobserved(), warnings.catch_warnings(action="ignore"):
+            with contextlib.closing(writer), tensors.unobserved(), warnings.catch_warnings(action="ignore"):
                 call, observed = self._call(writer, function, args, kwargs)
                 observed += self._outside_state(writer)
         except (TooMuchState, RecursionError) as error:
@@ -71,7 +71,7 @@ class CallRecorder:
         keywords = {name: writer.code_for(value, name) for name, value in kwargs.items()}
         arguments = ", ".join([*positional, *(f"{name}={code}" for name, code in keywords.items())])
         # Of a tuple or a method, the variables inside are what can change.
-        made = {variable.name for variable in self._variables.values()}
+        made = {variable.name for variable in self._variables.values() if variable.is_for is not bool}
         codes = [*positional, *keywords.values(), callee]
         observed = [
             name for code in codes for name in syntax.names_read(syntax.expression(code)) if name in made

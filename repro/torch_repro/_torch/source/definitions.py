@@ -21,7 +21,7 @@ from torch_repro._torch.case.user_code import UnsavableError
 from torch_repro._torch.compat import compiled_calls, ops
 from torch_repro._torch.source import classes
 from torch_repro._torch.source.function_text import definition_of
-from torch_repro._torch.source.library import LibraryName, is_library, library_name
+from torch_repro._torch.source.library import LibraryName, instance_in_library, is_library, library_name
 from torch_repro._torch.source.namespace import Namespace, member_of
 
 _CACHED = type(functools.cache(len))
@@ -297,6 +297,8 @@ class Definitions:
     def _class(self, cls: type) -> str:
         if id(cls) in self._paths:
             return self._paths[id(cls)][0]
+        if is_library(cls.__module__) and (instance := instance_in_library(cls)):
+            return f"type({self.namespace.imported(instance)})"
         if not is_written_in_python(cls):
             raise UnsavableError(f"the class {cls.__qualname__} cannot be imported")
         name = self.namespace.new_name(cls.__name__)

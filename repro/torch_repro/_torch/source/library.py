@@ -1,6 +1,7 @@
 """Tells the user's code from installed libraries, and finds the name by which a library's object is imported."""
 
 import functools
+import inspect
 import os
 import sys
 import sysconfig
@@ -23,7 +24,7 @@ class LibraryName(NamedTuple):
 def is_library(module_name: object) -> bool:
     """Whether a replay can import this module. The user's own modules are copied instead."""
     module = sys.modules.get(module_name) if isinstance(module_name, str) else None
-    if module is None or module_name in ("__main__", "__mp_main__"):
+    if not isinstance(module, types.ModuleType) or module_name in ("__main__", "__mp_main__"):
         return False
     package = str(module_name).partition(".")[0]
     if package in ("torch", "builtins"):
@@ -56,7 +57,9 @@ def library_name(target: Any) -> LibraryName | None:
     if isinstance(target, types.MethodDescriptorType | types.WrapperDescriptorType):
         owner = library_name(target.__objclass__)
         return owner and LibraryName(owner.module, f"{owner.attribute}.{target.__name__}")
-    is_named = isinstance(target, type | types.FunctionType | types.BuiltinFunctionType)
+    is_named = isinstance(target, type) or inspect.isroutine(target)
+    if is_named and not all(hasattr(target, name) for name in ("__module__", "__qualname__")):
+        return None
     module = target.__module__ if is_named else type(target).__module__
     if not is_library(module):
         return None
@@ -72,6 +75,17 @@ def library_name(target: Any) -> LibraryName | None:
         for attribute, value in list(vars(sys.modules[package]).items()):
             if value is target:
                 return LibraryName(package, attribute)
+    found = instance_in_library(type(target)) if "<locals>" in type(target).__qualname__ else None
+    return found if found and vars(sys.modules[found.module]).get(found.attribute) is target else None
+
+
+@functools.cache
+def instance_in_library(cls: type) -> LibraryName | None:
+    """Finds a global of this class in any library. A class that a decorator made has no other name."""
+    for module in sorted(filter(is_library, list(sys.modules))):
+        for attribute, value in list(vars(sys.modules[module]).items()):
+            if type(value) is cls:
+                return LibraryName(module, attribute)
     return None
 
 

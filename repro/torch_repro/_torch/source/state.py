@@ -34,6 +34,7 @@ from torch_repro._torch.source.saved_tensors import LARGE_BYTES, TensorWriter
 _MOST_ITEMS, _MOST_OBJECTS = 20_000, 100_000
 _CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
+_DIGEST = re.compile(r"[0-9a-f]{64}")
 _SMALL = (bool, int, float, types.NoneType)
 
 
@@ -113,6 +114,10 @@ class StateWriter:
                 self.assign(variable, target, tensor.grad, "gradient")
         return bool(ready)
 
+    def close(self) -> None:
+        """Lets go of the program's objects at once. They would otherwise live until the next garbage collection."""
+        self._seen, self._unmentioned, self._parameters = {}, [], []
+
     def function_state(self, variable: Variable, function: types.FunctionType) -> None:
         """Writes what a `def` does not give a function: its attributes, and defaults that are not literals."""
         for name in ("__defaults__", "__kwdefaults__"):
@@ -155,9 +160,11 @@ class StateWriter:
             raise UnsavableError(f"it has more than {_MOST_ITEMS:,} items")
         if code := self._immutable(value, hint):
             return code
-        if not isinstance(value, (*_CONTAINERS, torch.Tensor, torch.nn.Module)) and (
-            found := library_name(value)
-        ):
+        # Searching a library takes time, which is not spent on each of a model's many parts.
+        may_be_librarys = "<locals>" in kind.__qualname__ or not isinstance(
+            value, (*_CONTAINERS, torch.Tensor, torch.nn.Module)
+        )
+        if may_be_librarys and (found := library_name(value)):
             return self._namespace.imported(found)
         variable = self._variable(value, hint)
         if isinstance(value, torch.Tensor):
@@ -292,8 +299,11 @@ class StateWriter:
             if not variable.is_made:
                 self._make(variable, self._as_kind_of(tensor, data), layout + data)
             elif variable.content != layout + data:
+                # Where only the bytes differ, they are copied in place, so that the tensor's views follow.
+                in_place = _DIGEST.sub("", variable.content) == _DIGEST.sub("", layout + data)
+                copying = f"{variable.name}.untyped_storage().copy_({data}.untyped_storage())"
+                self.lines.append(copying if in_place else f"{variable.name}.data = {data}")
                 variable.content = layout + data
-                self.lines.append(f"{variable.name}.data = {data}")
         if isinstance(tensor, torch.nn.Parameter):
             self._parameters.append((variable, tensor))
         if not tensors.is_wrapper(tensor):

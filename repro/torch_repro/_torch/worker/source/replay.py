@@ -13,7 +13,7 @@ from torch_repro._replay.source_tasks import LOST_EXCEPTION, ReplaySource
 from torch_repro._source import syntax
 from torch_repro._source.case import EXPORT, SourceCase
 from torch_repro._store.manifest import Cause, Signature
-from torch_repro._torch.compat import compiled_calls, errors, gpu, process
+from torch_repro._torch.compat import compiled_calls, errors, failed_calls, gpu, process
 from torch_repro._torch.errors.machine import machine_fault
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.source import stand_ins
@@ -103,7 +103,9 @@ def _compare(task: ReplaySource, module: types.ModuleType) -> Observation:
             return _invalid(f"It makes `{intended[0][1].path}` differ on purpose when it is compiled.")
     if found:
         return Observation("failed", _wrong_result(compiled, *found[0]))
-    if type(claiming.error) is not type(eager.error):
+    is_programs = compiled.error and failed_calls.raised_by_program(compiled.error)
+    is_same_ending = type(claiming.error) is type(compiled.error) or (claiming.error and is_programs)
+    if is_same_ending and (eager.error or compiled.error):
         return _invalid("Whether it raises depends on `torch.compiler.is_compiling()`.")
     if compiled.error:
         if not compiled.failed_in_call:
@@ -143,15 +145,17 @@ def _wrong_result(compiled: Run, position: int, difference: Difference) -> Failu
     path = difference.path
     call = f"call {position + 1} of {compiled.function}" if position else f"the call of {compiled.function}"
     if path == LOST_EXCEPTION:
-        summary = f"In {call}, plain Python raises {difference.eager}, and the compiled function returns"
+        values = f"eager raises {difference.eager}, and the compiled function returns"
+        summary = f"In {call}, {values}"
     else:
-        summary = (
-            f"After {call}, `{path}` is wrong: eager has {difference.eager}, compiled {difference.compiled}"
-        )
+        values = f"eager has {difference.eager}, compiled {difference.compiled}"
+        summary = f"After {call}, `{path}` is wrong: {values}"
     # The numbers in a path depend on how many objects and items there happened to be.
     cause = Cause(ops=(re.sub(r"_\d+\b|\[\d+\]", "", path),), functions=(compiled.function,))
     line = compiled.steps[position].line if position < len(compiled.steps) else 0
-    return Failure("accuracy", Signature(RUN, causes=(cause,)), summary, summary, ((str(line), path),))
+    return Failure(
+        "accuracy", Signature(RUN, causes=(cause,)), summary, summary, ((str(line), path),), message=values
+    )
 
 
 def _error(case: SourceCase, error: Exception, check_str: str) -> Failure:

@@ -7,7 +7,7 @@ import math
 import random
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -125,6 +125,9 @@ def _has_state(value: Any) -> bool:
 
 def _attributes(value: Any) -> dict[str, Any]:
     found = dict(getattr(value, "__dict__", ()))
+    if type(value).__module__ != CASE_MODULE and not isinstance(value, Collection):
+        # A library keeps caches and flags there, which it may set otherwise when it is compiled.
+        found = {name: item for name, item in found.items() if not str(name).startswith("_")}
     if isinstance(value, torch.nn.Module):
         own = {
             name: item
