@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import torch_repro, capture, python, torch_repro
+from support.commands import capture, python, torch_repro
 
 PROGRAM = Path(__file__).parent / "programs" / "stages.py"
 

@@ -117,7 +117,7 @@ class SourceAnalyzer:
                     edits[statement] = [statement, *note(owner)]
                 case ast.Return(ast.expr() as value) | ast.If(value):
                     name = ast.Name(f"{_SEEN}_value")
-                    twin = type(statement)(**dict(ast.iter_fields(statement)) | {statement._fields[0]: name})
+                    twin = syntax.changed(statement, **{statement._fields[0]: name})
                     edits[statement] = [ast.Assign([name], value), *note(name), twin]
         calls = self.original.calls
         for node in syntax.walk(calls):
@@ -157,7 +157,7 @@ class SourceAnalyzer:
         for function in self._functions_around(statement):
             header = f"def {function.name}({ast.unparse(function.args)}):"
             decorators = [*function.decorator_list, syntax.expression("torch.compiler.disable")]
-            twin = ast.FunctionDef(**dict(ast.iter_fields(function)) | {"decorator_list": decorators})
+            twin = syntax.changed(function, decorator_list=decorators)
             at = "".join(f" at {origin}" for origin in syntax.origins_of(function))
             edit = _edit(f"Run `{function.name}`{at} in eager{also}", f"@torch.compiler.disable\n{header}")
             yield edit, case.with_tree(syntax.edited(tree, {function: twin}))

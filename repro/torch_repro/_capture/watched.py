@@ -163,7 +163,9 @@ class WatchedProcess:
         if snapshot and not event.error:
             self._saved_functions.pop(event.function, None)
         number = snapshot.calls[-1] if snapshot else 1
-        saved = SavedCall(CallId(0, number), event.spent or self._spool / "unused", self._launch, function=snapshot)
+        saved = SavedCall(
+            CallId(0, number), event.spent or self._spool / "unused", self._launch, function=snapshot
+        )
         held = self._held_reports
         self._last_error = saved if event.error else self._last_error
 

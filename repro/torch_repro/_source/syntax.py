@@ -96,6 +96,11 @@ def with_double_quotes(text: str) -> str:
     return "\n".join(lines)
 
 
+def changed(node: Node, **fields: Any) -> Node:
+    """Returns a node with other values for some fields. It shares the rest, so that edits of those still apply."""
+    return with_origins(type(node)(**dict(ast.iter_fields(node)) | fields), origins_of(node))
+
+
 def edited(node: Node, edits: Edits) -> Node:
     """Returns a copy of a tree with some nodes replaced. Edits inside a replacement are made too."""
     copy: Node = _edited(node, edits)

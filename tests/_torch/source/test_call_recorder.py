@@ -152,6 +152,38 @@ def make_counter():
     return counter
 
 
+def make_accessors():
+    level = 0
+
+    def get():
+        return level
+
+    def raise_by(step):
+        nonlocal level
+        level += step
+
+    return get, raise_by
+
+
+class Registered(type):
+    def __init__(cls, *args):
+        HISTORY.append(cls.__name__)
+
+
+class Doubles(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * Plugin.factor
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 5
+
+
+class Plugin(metaclass=Registered):
+    factor = 2
+
+
 def uses_classes(derived):
     return derived.half, derived.without_gradient(), derived.another()
 
@@ -193,6 +225,8 @@ CALLS = {
     "records": (lambda s, p, t: (s, p.total(), t.double("a"), Settings()), [Settings(), Pair(1), Table(a=4)]),
     "classes": (uses_classes, [Derived()]),
     "functions": (uses_functions, [make_counter(), functools.partial(with_default, factor=5)]),
+    "shared cell": (lambda get, raise_by: (raise_by(2), get()), make_accessors()),
+    "autograd": (lambda x: torch.autograd.grad(Doubles.apply(x), x), [torch.ones(1, requires_grad=True)]),
     "cycle": (lambda items: items[0] is items and items[1].items is items, [cyclic()]),
     "aliases": (aliased, [BASE, BASE.t()[1:]]),
     "module": (hooked(), [torch.ones(3, 2).cumsum(0)]),

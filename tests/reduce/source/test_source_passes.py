@@ -47,7 +47,11 @@ class Oracle:
     width = 1
 
     def ask(self, case):
-        seen = Observation("failed", BUG) if runs_planted_bug(case) and case.state.fullgraph else Observation("passed")
+        seen = (
+            Observation("failed", BUG)
+            if runs_planted_bug(case) and case.state.fullgraph
+            else Observation("passed")
+        )
         return types.SimpleNamespace(answer=lambda: seen, cancel=lambda: None)
 
     def callees(self, case):
@@ -94,8 +98,15 @@ def test_all_but_the_bug_goes_and_its_line_is_remembered():
         dynamic=True,
     )
     result = reduced(case)
-    assert (result.line_count, result.blobs, result.state.dynamic, result.state.fullgraph) == (5, [], None, True)
-    (statement,) = (item for item in syntax.statements_in(result.tree) if ast.unparse(item).startswith("planted"))
+    assert (result.line_count, result.blobs, result.state.dynamic, result.state.fullgraph) == (
+        5,
+        [],
+        None,
+        True,
+    )
+    (statement,) = (
+        item for item in syntax.statements_in(result.tree) if ast.unparse(item).startswith("planted")
+    )
     assert "model.py:2" in syntax.origins_of(statement)
 
 

@@ -28,7 +28,7 @@ def numpy_wrapper(target: Any) -> tuple[str, str] | None:
     elif kind == "numpy_operator_wrapper":
         name, inner = target.op.__name__, f"operator.{target.op.__name__}"
     elif kind == "numpy_to_tensor_wrapper":
-        modules = (torch._numpy, torch._numpy.linalg, torch._numpy.fft, torch._numpy.random)
+        modules = [sys.modules[f"torch._numpy{part}"] for part in ("", ".linalg", ".fft", ".random")]
         paths = (f"{m.__name__}.{key}" for m in modules for key, item in vars(m).items() if item is target.f)
         if not (inner := next(paths, "")):
             return None

@@ -21,7 +21,12 @@ from torch_repro._store.manifest import State
 from torch_repro._torch.case.user_code import UnsavableError
 from torch_repro._torch.compat import tensors
 from torch_repro._torch.source.definitions import Definitions
-from torch_repro._torch.source.state import StateWriter, TooMuchState, Variable, Variables, copy_of
+from torch_repro._torch.source.state.closures import write_function_state
+from torch_repro._torch.source.state.objects import StateWriter, TooMuchState
+from torch_repro._torch.source.state.writer import Variable, Variables, copy_of
+
+# A call may leave this changed too.
+_GRAD_MODE = "torch.is_grad_enabled()"
 
 
 class CallRecorder:
@@ -58,7 +63,7 @@ class CallRecorder:
                 if error.args and isinstance(error, TooMuchState)
                 else "its state is nested too deeply"
             ) from None
-        statement = f"yield {', '.join([call, *dict.fromkeys(observed)])}"
+        statement = f"yield {', '.join([call, *dict.fromkeys(observed), _GRAD_MODE])}"
         self._lines += [*writer.lines, f"with {', '.join(modes)}:\n    {statement}" if modes else statement]
 
     def _call(
@@ -66,6 +71,10 @@ class CallRecorder:
     ) -> tuple[str, list[str]]:
         is_plain = isinstance(function, types.FunctionType | types.MethodType)
         callee = writer.code_for(function, function.__name__.strip("<>") if is_plain else "model")
+        for value in (*args, *kwargs.values()):
+            # An argument is often a new list with the id of the last one, which the replay may have changed since.
+            if type(value) in (list, dict, set) and id(value) in self._variables:
+                self._variables[id(value)].content = "unknown"
         names = [*_parameter_names(function), *["argument"] * len(args)]
         positional = [writer.code_for(value, name) for name, value in zip(names, args, strict=False)]
         keywords = {name: writer.code_for(value, name) for name, value in kwargs.items()}
@@ -93,7 +102,7 @@ class CallRecorder:
                     writer.assign(outside, name, module[original], original)
             for item in functions:
                 variable = self._variables.setdefault(id(item), Variable(item.path, bool, is_made=True))
-                writer.function_state(variable, item.function)
+                write_function_state(writer, variable, item.function)
                 self._swapped_code(writer, variable, item.function, item.code)
             if not (writer.finish() or variables or functions or self.definitions.finish()):
                 break

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch_repro._torch.source.namespace import Namespace
 
-# What Python, `dataclass`, `Enum` and `NamedTuple` put into a class by themselves.
+# What Python, `dataclass`, `Enum`, `NamedTuple` and `autograd.Function` put into a class by themselves.
 _GENERATED = {
     "__module__",
     "__qualname__",
@@ -30,6 +30,9 @@ _GENERATED = {
     "__type_params__",
     "__abstractmethods__",
     "_abc_impl",
+    "_backward_cls",
+    # What it did to the subclasses is saved with them.
+    "__init_subclass__",
     "_is_protocol",
     "__match_args__",
     "__dataclass_fields__",

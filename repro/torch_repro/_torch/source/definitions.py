@@ -107,7 +107,8 @@ class Definitions:
     def usable_path(self, value: Any) -> str | None:
         """Like `path`, for a value that the copied code can reach. If it is a class, that code may call it."""
         path = self.path(value)
-        if isinstance(value, type):
+        # A metaclass has done its work, which is saved with its classes.
+        if isinstance(value, type) and not issubclass(value, type):
             self.mention(f"{path}()")
         return path
 

@@ -75,12 +75,13 @@ def library_name(target: Any) -> LibraryName | None:
         for attribute, value in list(vars(sys.modules[package]).items()):
             if value is target:
                 return LibraryName(package, attribute)
-    found = instance_in_library(type(target)) if "<locals>" in type(target).__qualname__ else None
+    kind: Any = type(target)
+    found = instance_in_library(kind) if "<locals>" in kind.__qualname__ else None
     return found if found and vars(sys.modules[found.module]).get(found.attribute) is target else None
 
 
 @functools.cache
-def instance_in_library(cls: type) -> LibraryName | None:
+def instance_in_library(cls: Any) -> LibraryName | None:
     """Finds a global of this class in any library. A class that a decorator made has no other name."""
     for module in sorted(filter(is_library, list(sys.modules))):
         for attribute, value in list(vars(sys.modules[module]).items()):

@@ -66,7 +66,7 @@ def _merging(view: SourceView, use: ast.AST, source: ast.AST) -> syntax.Edits:
     """Returns the edit by which the statement of `use` remembers the user's lines of `source` too."""
     statement = view.statement_of(use)
     origins = [origin for item in syntax.statements_in(source) for origin in syntax.origins_of(item)]
-    twin = type(statement)(**dict(ast.iter_fields(statement)))
+    twin = syntax.changed(statement)
     return {statement: syntax.with_origins(twin, [*origins, *syntax.origins_of(statement)])}
 
 
@@ -147,7 +147,5 @@ def unwrap_factories(view: SourceView) -> Proposals:
                     *([] if is_alias else [statement]),
                 ]
                 declared = [ast.Global(names)] if names else []
-                edits[calls] = ast.FunctionDef(
-                    **{**dict(ast.iter_fields(calls)), "body": [*declared, *calls.body]}
-                )
+                edits[calls] = syntax.changed(calls, body=[*declared, *calls.body])
                 yield from view.proposal(factory.name, edits)

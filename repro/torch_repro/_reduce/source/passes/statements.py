@@ -58,7 +58,7 @@ def unwrap_blocks(view: SourceView) -> Proposals:
             for number, block in enumerate(filter(None, blocks)):
                 yield from view.proposal(view.name_of(node, number), {node: block})
             if isinstance(node, ast.If) and node.orelse:
-                without_else = syntax.with_origins(ast.If(node.test, node.body, []), syntax.origins_of(node))
+                without_else = syntax.changed(node, orelse=[])
                 yield from view.proposal(view.name_of(node, "else"), {node: without_else})
 
 

@@ -2,8 +2,11 @@
 
 import collections
 import contextlib
+import decimal
 import enum
+import fractions
 import math
+import operator
 import random
 import sys
 import types
@@ -66,7 +69,9 @@ def snapshot(value: Any, seen: dict[int, tuple[Any, Snapshot]], depth: int = 0) 
     copy = Snapshot(_Described("an object"))
     seen[id(value)] = (value, copy)
     if depth < _MOST_DEPTH:
-        parts = _read(compiled_calls.uncompiled(value), copy)
+        parts = _read(value := compiled_calls.uncompiled(value), copy)
+        if type(value).__module__ == CASE_MODULE and isinstance(value, dict | list | set):
+            parts |= _attributes(value)
         copy.parts = {code: snapshot(part, seen, depth + 1) for code, part in parts.items()}
     return copy
 
@@ -81,8 +86,15 @@ def _read(value: Any, copy: Snapshot) -> dict[str, Any]:
     if isinstance(value, torch.Tensor):
         copy.value = _copy_of(value)
         has_gradient = value.is_leaf and value.requires_grad
-        return {".grad": value.grad} if has_gradient else {}
-    if isinstance(value, enum.Enum | range | slice):
+        own = {f".{name}": item for name, item in vars(value).items() if not name.startswith("_")}
+        return {
+            ".requires_grad": value.requires_grad,
+            **own,
+            **({".grad": value.grad} if has_gradient else {}),
+        }
+    if isinstance(
+        value, enum.Enum | range | slice | bytearray | BaseException | decimal.Decimal | fractions.Fraction
+    ):
         copy.value = _Described(value)
     elif isinstance(value, set | frozenset):
         plain = sorted(repr(item) for item in value if isinstance(item, int | float | str | types.NoneType))
@@ -93,11 +105,11 @@ def _read(value: Any, copy: Snapshot) -> dict[str, Any]:
         return {
             ".getstate()" if is_python else ".get_state()": _Described(f"the state {hash(state) % 10**6}")
         }
-    elif isinstance(value, dict):
+    elif isinstance(value, dict | collections.UserDict | collections.ChainMap):
         keys = [repr(key) if _is_plain(key) else f"key {index}" for index, key in enumerate(value)]
         copy.value = _Described(f"the keys {', '.join(keys)}" if keys else "no keys")
         return {f"[{key}]": item for key, item in zip(keys, value.values(), strict=True)}
-    elif isinstance(value, list | tuple | collections.deque):
+    elif isinstance(value, list | tuple | collections.deque | collections.UserList):
         copy.value = _Described(f"{len(value)} item{'s' * (len(value) != 1)}")
         names = [f".{name}" for name in getattr(type(value), "_fields", ())]
         return dict(zip(names or (f"[{index}]" for index in range(len(value))), value, strict=False))
@@ -107,7 +119,10 @@ def _read(value: Any, copy: Snapshot) -> dict[str, Any]:
             return {
                 f".__closure__[{n}].cell_contents": cell.cell_contents for n, cell in enumerate(cells or ())
             }
+    elif isinstance(value, Iterator) and type(value).__module__ == "builtins":
+        return {".__length_hint__()": operator.length_hint(value)}
     elif _has_state(value):
+        copy.value = _Described(f"a {type(value).__name__}")
         return _attributes(value)
     return {}
 
