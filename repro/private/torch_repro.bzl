@@ -35,7 +35,7 @@ def torch_repro(
       torch: The torch.__version__ that the repro was captured with, which picks the toolchain.
       data: The repro's blobs (its saved tensors), and any other file that it reads.
       device: The type of device that the repro needs. "cuda" asks for a GPU platform.
-      deps: The libraries that repro.py imports.
+      deps: The libraries that repro.py imports: any `py_library`, or a `filegroup` of Python files.
       runner: A `torch_repro_runner`, to use in place of a toolchain.
       rounds: How many actions a minification is spread over.
       local_only: Keeps the repro off remote executors and caches.

@@ -1,12 +1,11 @@
 """What the docs offer exists: each command, its Bazel target, its flags and each attribute of a rule."""
 
 import argparse
-import ast
 import re
 
 import pytest
 
-from support.commands import TESTS
+from support.commands import TESTS, python
 from torch_repro._build_entry.start import _declarations
 from torch_repro._cli.main import _parser
 from torch_repro._cli.script import NEEDLESS
@@ -64,14 +63,9 @@ def test_every_command_exists_and_has_a_bazel_target():
     assert listed | labels <= set(re.findall(r'"([a-z_]+)"', (ROOT / "repro/BUILD.bazel").read_text()))
 
 
-@pytest.mark.parametrize(("page", "macro"), [("bazel.md", "torch_repro"), ("gating.md", "compile_test")])
-def test_a_macro_takes_the_attributes_of_its_table(page, macro):
-    rows = PAGES[page].partition("| Attribute |")[2].partition("\n\n")[0].splitlines()[2:]
-    listed = {name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[1])}
-    body = ast.parse((ROOT / f"repro/private/{macro}.bzl").read_text()).body
-    (function,) = (item for item in body if getattr(item, "name", "") == macro)
-    passed_on = {"args", "visibility"}
-    assert "deps" in listed and listed <= {argument.arg for argument in function.args.args} | passed_on
+def test_the_rule_reference_is_what_the_rules_say():
+    assert python(ROOT / "tools/rule-reference").stdout == PAGES["rules.md"]
+    assert "| `max_recompiles` | `None` | Fail on more" in PAGES["rules.md"]
 
 
 def test_compile_test_passes_only_flags_that_its_command_takes():

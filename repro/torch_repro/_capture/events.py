@@ -182,7 +182,7 @@ class FunctionSnapshot:
     calls: their numbers, counted from 1.
     directories: those of its blobs.
     seconds: how long the calls took in the program, which bounds their replay.
-    modules: as for `Snapshot`. Only a custom operator's module is imported.
+    modules: as for `Snapshot`. The only ones of the user's are those of custom operators.
     """
 
     case: SourceCase

@@ -138,7 +138,7 @@ class SourceMinification:
     ) -> Manifest:
         parent, failure, scrub = self.repro.manifest, verdict.failure, self.scrub
         assert failure
-        imports = tuple(name for name in parent.imports if name in case.imports)
+        imports = tuple(name for name in parent.imports if name in (*case.imports, *case.libraries))
         return replace(
             parent,
             summary=failure.summary,

@@ -12,6 +12,7 @@ import ast
 import functools
 import math
 import re
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -126,6 +127,12 @@ class SourceCase:
             for alias in statement.names
         ]
         return list(dict.fromkeys(filter(None, names)))
+
+    @property
+    def libraries(self) -> list[str]:
+        """The packages that it imports besides torch and the standard library."""
+        packages = dict.fromkeys(name.partition(".")[0] for name in self.imports)
+        return [name for name in packages if name != "torch" and name not in sys.stdlib_module_names]
 
     @property
     def line_count(self) -> int:

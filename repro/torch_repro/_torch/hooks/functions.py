@@ -177,7 +177,7 @@ class FunctionWatch:
                 saved.calls,
                 directories,
                 0.0,
-                operators.code.user_modules,
+                dict.fromkeys(case.libraries) | operators.code.user_modules,
                 (*operators.notes, *running_test()),
                 toolchain(gpu.has_started()),
                 process.hardware(case.device),

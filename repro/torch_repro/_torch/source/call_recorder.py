@@ -125,7 +125,11 @@ class CallRecorder:
         namespace, uses = self.definitions.namespace, self.definitions.uses
         lines = [f"global {', '.join(uses.variables)}"] if uses.variables else []
         lines += ["torch.manual_seed(0)", f"{namespace.path(random)}.seed(0)"]
-        if "numpy.random" in sys.modules:
+        if (
+            "numpy.random" in sys.modules
+            and namespace.imports_from("numpy")
+            and self.definitions.is_mentioned("random")
+        ):
             lines.append(f"{namespace.path(sys.modules['numpy.random'])}.seed(0)")
         lines += [f"{path}.cache_clear()" for path in uses.caches]
         lines += [f"{target} = {code}" for target, code in self._resets.items()]

@@ -70,6 +70,9 @@ class Namespace:
             self._imports.add(statement if name == (first or target.module) else f"{statement} as {name}")
         return name
 
+    def imports_from(self, package: str) -> bool:
+        return any(statement.split()[1].partition(".")[0] == package for statement in self._imports)
+
     def path(self, target: Any) -> str:
         """Returns the dotted name of something that is known to be a library's."""
         found = library_name(target)
