@@ -99,9 +99,9 @@ def _compiler(state: State, function: str) -> str:
     if state.backend == EXPORT:
         options = "".join(f", {name}={_code(value)}" for name, value in state.options.items())
         return f"lambda *args, **kwargs: torch.export.export({function}, args, kwargs{options})"
-    options = ", fullgraph=True" * state.fullgraph + f", dynamic={state.dynamic}" * (
-        state.dynamic is not None
-    )
+    # With compiling turned off, torch raises under fullgraph=True, as no frame was compiled.
+    options = f", fullgraph=not {spelling.CONFIG_MODULES['dynamo']}.disable" * state.fullgraph
+    options += f", dynamic={state.dynamic}" * (state.dynamic is not None)
     return f'torch.compile({function}, backend="{state.backend}"{options})'
 
 

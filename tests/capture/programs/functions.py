@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 LEDGER_OF_ACME = []
+CALENDAR = {"day": 1}
 
 
 @functools.lru_cache
@@ -45,12 +46,12 @@ def printing(amount, currency):
 
 
 @torch.compiler.assume_constant_result
-def today(calendar):
-    return calendar["day"]
+def today():
+    return CALENDAR["day"]
 
 
-def dated(x, calendar):
-    return x * today(calendar)  # stale from the second call on
+def dated(x):
+    return x * today()  # stale from the second call on
 
 
 def quotes():
@@ -66,10 +67,10 @@ def untraceable():
 
 
 def stale():
-    compiled, calendar = torch.compile(dated, backend="eager"), {"day": 1}
+    compiled = torch.compile(dated, backend="eager")
     for day in range(1, 12):
-        calendar["day"] = 1 if day < 10 else 2
-        compiled(torch.ones(2), calendar)
+        CALENDAR["day"] = 1 if day < 10 else 2
+        compiled(torch.ones(2))
 
 
 def guarded(x):
