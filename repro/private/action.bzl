@@ -16,6 +16,15 @@ def _gpu_resources(_os, _inputs):
     # that asks for more test slots than there are runs only while no test, and no other such action, does.
     return {"cpu": 1, "local_test": 1000, "memory": 1024 * _JOBS}
 
+def _whole_machine(_os, _inputs):
+    # An action that asks for more than there is runs only while nothing else does.
+    return {"cpu": 1000, "local_test": 1000, "memory": 1024 * _JOBS}
+
+def _resource_set(tags, on_gpu):
+    if "exclusive" in tags or "exclusive-if-local" in tags:
+        return _whole_machine
+    return _gpu_resources if on_gpu else _resources
+
 def _run(ctx, arguments, inputs, outputs, message):
     program = ctx.attr.program[ProgramInfo]
     on_gpu = exec_group_for(program.device) == "gpu"
@@ -32,7 +41,7 @@ def _run(ctx, arguments, inputs, outputs, message):
         execution_requirements = {tag: "" for tag in ctx.attr.tags if tag.startswith("no-")},
         mnemonic = "TorchRepro" + ctx.attr.command.capitalize(),
         progress_message = message,
-        resource_set = _gpu_resources if on_gpu else _resources,
+        resource_set = _resource_set(ctx.attr.tags, on_gpu),
     )
 
 def _minify(ctx, result, summary):

@@ -15,3 +15,7 @@ def byte_size(number: int) -> str:
 def percentage(ratio: float) -> str:
     """With two significant digits, as in 89%, 0.012% or 1200%."""
     return f"{float(f'{100 * ratio:.2g}'):g}%"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"

@@ -70,6 +70,15 @@ def knobs(runner: AblationRunner, *layers: str) -> Iterator[Switch]:
     return _those_that_pass(runner, candidates)
 
 
+def cost_knobs(runner: AblationRunner) -> Iterator[Switch]:
+    """Yields the choices of the compiler's, other than its usual ones, under which the case costs less."""
+    candidates = (
+        Switch("heuristic", knob.part, knob.title, switches.with_settings(knob.settings))
+        for knob in switches.COST_KNOBS
+    )
+    return _those_that_pass(runner, candidates)
+
+
 def own_settings(runner: AblationRunner) -> Iterator[Switch]:
     """Yields the settings that the program changed, and whose default makes the case pass."""
     state = runner.case.state

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 
 from torch_repro._analyze import kernels
+from torch_repro._analyze.costs import cost_analysis
 from torch_repro._analyze.culprit import culprit_of
 from torch_repro._analyze.findings import Analysis, Culprit, Workaround
 from torch_repro._analyze.runner import AblationRunner
@@ -31,6 +32,16 @@ def analysis_of(
             f"The minified form does not show its failure on this machine (verdict: {verdict.value}). "
             "Minify the repro again here, and then analyze it."
         )
+    oracle = WorkerOracle(
+        original.workers,
+        original.blobs,
+        original.replay_options,
+        original.timeouts,
+        should_stop=lambda: False,
+    )
+    trace = functools.partial(oracle.trace, original.case)
+    if KINDS[manifest.kind].is_cost:
+        return cost_analysis(original, minified, manifest, most_workarounds, notes, trace)
     misdeclared = misdeclared_operators(minified.workers, minified.case, minified.blobs)
     comparison = (
         locate_custom_operators(original, minified.case, misdeclared)
@@ -50,14 +61,7 @@ def analysis_of(
         original.progress.enter("looking for the part of the compiler at fault", minified.case.size_in_words)
         culprit = culprit_of(minified)
         original.progress.enter("looking for workarounds")
-        oracle = WorkerOracle(
-            original.workers,
-            original.blobs,
-            original.replay_options,
-            original.timeouts,
-            should_stop=lambda: False,
-        )
-        found = workarounds_for(original, minified, culprit, functools.partial(oracle.trace, original.case))
+        found = workarounds_for(original, minified, culprit, trace)
         workarounds = tuple(itertools.islice(found, most_workarounds))
     trials = (
         *minified.tried.items(),

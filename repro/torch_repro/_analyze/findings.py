@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch_repro._case.case import Case
 from torch_repro._case.graph import Node
+from torch_repro._failures.costs import Measurement
 from torch_repro._source.case import SourceCase
 from torch_repro._store.manifest import Manifest
 
@@ -100,9 +101,12 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Workaround:
+    """A way around a failure. For a cost, `gain` is the share of the original's loss that it was seen to win back."""
+
     kind: str
     title: str
     code: str
+    gain: float | None = None
 
     @property
     def is_edit(self) -> bool:
@@ -116,6 +120,7 @@ class Analysis:
 
     manifest: describes the failure that was seen on this machine.
     code: what Inductor generates for the minified form.
+    measurement: the original's, if the failure is a cost.
     """
 
     manifest: Manifest
@@ -128,3 +133,4 @@ class Analysis:
     trials: tuple[tuple[str, str], ...]
     code: str
     notes: tuple[str, ...]
+    measurement: Measurement | None = None

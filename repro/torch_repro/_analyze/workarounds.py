@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from torch_repro._analyze import ablations
 from torch_repro._analyze.findings import Culprit, Workaround
-from torch_repro._analyze.runner import AblationRunner
+from torch_repro._analyze.runner import AblationRunner, Trial
 from torch_repro._case.case import Case
 from torch_repro._case.cut import cut, mode_changes
 from torch_repro._case.dynamism import specialized
@@ -41,7 +41,7 @@ def workarounds_for(
         verified("fallback", of_inductor(ablations.fallbacks, "lowering", "decomposition")),
         _static_shapes(original, minified.case),
         verified("setting", of_inductor(ablations.knobs, *knob_layers)),
-        _excluded_lines(original, minified.case, trace),
+        (workaround for workaround, _ in excluded_lines(original, minified.case, trace)),
     )
     return (workaround for kind in kinds for workaround in itertools.islice(kind, 1))
 
@@ -60,10 +60,10 @@ def _static_shapes(original: AblationRunner, minified: Case) -> Iterator[Workaro
         yield Workaround("static_shapes", title, switches.with_static_shapes())
 
 
-def _excluded_lines(
+def excluded_lines(
     original: AblationRunner, minified: Case, trace: Callable[[], Trace | None]
-) -> Iterator[Workaround]:
-    """Yields workarounds that keep some of the user's lines out of compiling.
+) -> Iterator[tuple[Workaround, list[Trial]]]:
+    """Yields workarounds that keep some of the user's lines out of compiling, each with the trials of what is left.
 
     The graph break leaves several graphs, and each of them has to pass when it is given eager's values.
     """
@@ -80,7 +80,10 @@ def _excluded_lines(
         pieces = _pieces(case, values, set(chosen))
         # With no piece left, this would be not compiling the graph.
         if pieces and all(original.trial(title, case=piece).passed for piece in pieces):
-            yield Workaround("line", title, switches.keeping_out(chosen))
+            yield (
+                Workaround("line", title, switches.keeping_out(chosen)),
+                [original.trial(case=piece) for piece in pieces],
+            )
 
 
 def _pieces(case: Case, trace: Trace, lines: set[str]) -> list[Case]:

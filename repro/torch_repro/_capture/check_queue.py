@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from torch_repro._capture.checker import Checker
+from torch_repro._capture.cost_checker import CostChecker
 from torch_repro._capture.function_checker import FunctionChecker
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.saved_call import SavedCall
@@ -30,6 +31,7 @@ class CheckQueue:
         self.options, self.builder = options, SummaryBuilder(progress.say)
         self.checker = Checker(options, self.builder, progress)
         self.function_checker = FunctionChecker(options, self.builder, progress, self.checker.workers_for)
+        self.cost_checker = CostChecker(options, self.builder, self.checker)
         self.status: Future[int | None] = Future()
         self.stopped = False
         self._end_program = end_program

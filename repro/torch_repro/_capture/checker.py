@@ -42,7 +42,7 @@ _FIX_OPERATOR = "The compiler relies on that declaration, so correct it before y
 
 
 @dataclass(frozen=True)
-class _PreparedCall:
+class PreparedCall:
     """One snapshot of a call, with the case made from it and a function that replays that case."""
 
     call: SavedCall
@@ -69,7 +69,7 @@ class Checker:
         """Returns the workers for a snapshot, starting them if needed so they warm up while the program compiles."""
         launch = replace(launch, isa=snapshot.hardware.isa)
         on_cpu = snapshot.hardware.device == "cpu"
-        key: tuple[object, ...] = (launch.executable, launch.path, launch.isa, on_cpu)
+        key: tuple[object, ...] = (launch.executable, launch.path, launch.isa, on_cpu, launch.for_timing)
         if isinstance(snapshot, FunctionSnapshot) and key not in self._workers:
             # A graph's workers would do too, but these need not wait for the C++ compiler.
             key = (*key, "traced")
@@ -92,7 +92,7 @@ class Checker:
 
     def _explain_non_finite(self, call: SavedCall, value: NonFiniteValue) -> None:
         """Says where eager gives the NaN or infinity too. If it does not, no replay so far has shown the fault."""
-        prepared = self._prepare(call, snapshot := call.snapshots[0])
+        prepared = self.prepare(call, snapshot := call.snapshots[0])
         serialized = SerializedCase.of(prepared.case, Blobs((call.directory,)))
         written = "an input that it writes to" if value.output is None else f"output {value.output}"
         what = f"{value.kind} in {'a gradient' if value.output_gradients else written}"
@@ -102,11 +102,11 @@ class Checker:
             return
         if value.output_gradients:
             case = with_weighted_outputs(snapshot.case, value.output_gradients)
-            weighted, options = self._prepare(call, replace(snapshot, case=case)), self._comparing()
+            weighted, options = self.prepare(call, replace(snapshot, case=case)), self._comparing()
             if (failure := weighted.replay(options).failure) and failure.traits.can_go_unnoticed:
-                self._file(weighted, failure, options, [True])
+                self.file(weighted, failure, options, [True])
                 return
-        self._skip(
+        self.skip(
             call,
             f"call {call.id.call} gave {what}, and its replay gives none, compiled or in eager. "
             f"A rerun with --calls {call.id.call} saves the call before it runs, which keeps more of it",
@@ -117,16 +117,16 @@ class Checker:
 
     def _compare(self, call: SavedCall) -> None:
         replay_options = self._comparing()
-        wrong_in_program: tuple[_PreparedCall, Failure] | None = None
+        wrong_in_program: tuple[PreparedCall, Failure] | None = None
         reason = ""
         for snapshot in call.snapshots:
-            prepared = self._prepare(call, snapshot)
+            prepared = self.prepare(call, snapshot)
             seen = prepared.replay(
                 replace(replay_options, program_outputs=None if wrong_in_program or reason else call.outputs)
             )
             if seen.failure and seen.failure.traits.can_go_unnoticed:
                 self._builder.count_checked(call.id.call, call.coverage)
-                self._file(prepared, seen.failure, replay_options, [True])
+                self.file(prepared, seen.failure, replay_options, [True])
                 return
             if seen.program_failure:
                 wrong_in_program = (prepared, seen.program_failure)
@@ -145,7 +145,7 @@ class Checker:
                 "the program's outputs were wrong, and the outputs of its replay are right",
             )
         else:
-            self._skip(call, f"call {call.id.call} could not be checked: {reason}")
+            self.skip(call, f"call {call.id.call} could not be checked: {reason}")
 
     def check_failure(
         self, call: SavedCall, failure: Failure, *, is_confirmed: Callable[[], bool] = lambda: True
@@ -161,12 +161,12 @@ class Checker:
         replay_options = ReplayOptions(accuracy=False)
         prepared_calls, first = [], None
         for snapshot in call.snapshots:
-            prepared_calls.append(self._prepare(call, snapshot))
+            prepared_calls.append(self.prepare(call, snapshot))
             seen = prepared_calls[-1].replay(replay_options)
             first = first or seen
             if seen.failure and _resembles(seen.failure, failure):
                 self._builder.count_checked(call.id.call, call.coverage)
-                self._file(prepared_calls[-1], seen.failure, replay_options, [True], also=failure)
+                self.file(prepared_calls[-1], seen.failure, replay_options, [True], also=failure)
                 return True
         if not first or not is_confirmed():
             return False
@@ -175,10 +175,10 @@ class Checker:
             reason = (
                 f"the error in call {call.id.call} is the program's own, so there is no repro. {first.detail}"
             )
-            own_error = functools.partial(self._skip, call, reason, unchecked=False)
+            own_error = functools.partial(self.skip, call, reason, unchecked=False)
             (call.held_reports.append if call.held_reports is not None else operator.call)(own_error)
         elif first.outcome == "broken":
-            self._skip(call, f"call {call.id.call} could not be checked. {first.detail}")
+            self.skip(call, f"call {call.id.call} could not be checked. {first.detail}")
         else:
             difference = first.failure.summary if first.failure else first.detail or "it passes"
             self._builder.count_checked(call.id.call, call.coverage)
@@ -204,7 +204,7 @@ class Checker:
         # The input values are made up, so an error counts only if different values give it too.
         ones = {name: replace(tensor, data=Full(1)) for name, tensor in case.tensors.items()}
         prepared_calls = [
-            self._prepare(call, replace(snapshot, case=item)) for item in (case, case.with_inputs(ones))
+            self.prepare(call, replace(snapshot, case=item)) for item in (case, case.with_inputs(ones))
         ]
         errors_only = ReplayOptions(accuracy=False)
         first = prepared_calls[0].replay(errors_only)
@@ -216,7 +216,7 @@ class Checker:
             reason = " ".join(["the error comes from a custom operator, so there is no repro.", *sentences])
         self._builder.skip(Skip(reason.rstrip("."), None, snapshot.rank, unchecked=False))
 
-    def _misdeclared(self, prepared: _PreparedCall) -> tuple[str, ...]:
+    def _misdeclared(self, prepared: PreparedCall) -> tuple[str, ...]:
         workers = self.workers_for(prepared.call.launch, prepared.snapshot)
         try:
             found = misdeclared_operators(workers, prepared.case, Blobs((prepared.call.directory,)))
@@ -227,7 +227,7 @@ class Checker:
 
     def _retry_or_keep(
         self,
-        prepared: _PreparedCall,
+        prepared: PreparedCall,
         failure: Failure,
         replay_options: ReplayOptions,
         note: str,
@@ -243,13 +243,13 @@ class Checker:
             )
             if replays[-1].failure and shows_it(replays[-1]):
                 outcomes = [False, *map(shows_it, replays)]
-                self._file(prepared, replays[-1].failure, replay_options, outcomes, also=failure)
+                self.file(prepared, replays[-1].failure, replay_options, outcomes, also=failure)
                 return
-        self._file(prepared, failure, replay_options, [], notes=(f"Not reproduced: {note.rstrip('.')}.",))
+        self.file(prepared, failure, replay_options, [], notes=(f"Not reproduced: {note.rstrip('.')}.",))
 
-    def _file(
+    def file(
         self,
-        prepared: _PreparedCall,
+        prepared: PreparedCall,
         failure: Failure,
         replay_options: ReplayOptions,
         outcomes: list[bool],
@@ -297,11 +297,11 @@ class Checker:
         return [path for filed, path in self._paths if failure.unknown_part([filed]) != failure]
 
     def _sample(
-        self, prepared: _PreparedCall, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]
+        self, prepared: PreparedCall, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]
     ) -> list[bool]:
         """Replays a failure several more times to learn whether it is flaky, and returns which replays showed it."""
         outcomes, start = list(outcomes), time.monotonic()
-        if not outcomes or failure.traits.is_timeout:
+        if not outcomes or failure.traits.is_timeout or failure.traits.is_cost:
             return outcomes
         while True:
             most, seconds = (_REPEATS, _REPEAT_SECONDS) if all(outcomes) else (_SAMPLES, _RETRY_SECONDS)
@@ -313,11 +313,11 @@ class Checker:
                 return outcomes
             outcomes.append(seen.outcome != "passed")
 
-    def _skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
+    def skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
         rank = call.snapshots[0].rank if call.snapshots else None
         self._builder.skip(Skip(reason.rstrip("."), call.id.graph, rank, unchecked))
 
-    def _prepare(self, call: SavedCall, snapshot: Snapshot) -> _PreparedCall:
+    def prepare(self, call: SavedCall, snapshot: Snapshot) -> PreparedCall:
         what = f"graph {call.id.graph}, call {call.id.call}" if call.id.graph else "an error from tracing"
         self._progress.trials = 0
         self._progress.enter(f"checking {what}", snapshot.case.size_in_words)
@@ -339,7 +339,7 @@ class Checker:
             self._progress.count_trial()
             return judge.observe(workers, Replay(serialized, replay_options), timeouts)
 
-        return _PreparedCall(call, snapshot, case, replay)
+        return PreparedCall(call, snapshot, case, replay)
 
 
 def _resembles(replayed: Failure, seen: Failure) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch_repro._errors import Exit
+from torch_repro._store.manifest import KindName
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,18 @@ class FunctionCoverage:
     unchecked: str = ""
 
 
+@dataclass(frozen=True)
+class GraphCost:
+    """One cost of a whole graph, in seconds or bytes, whether or not it is too high."""
+
+    graph: int
+    call: int
+    rank: int | None
+    kind: KindName
+    compiled: float
+    baseline: float
+
+
 @dataclass
 class CaptureSummary:
     repros: list[Path] = field(default_factory=list)
@@ -81,6 +94,7 @@ class CaptureSummary:
     uncompiled: list[Uncompiled] = field(default_factory=list)
     non_finite: list[NonFinite] = field(default_factory=list)
     functions: list[FunctionCoverage] = field(default_factory=list)
+    costs: list[GraphCost] = field(default_factory=list)
 
     @property
     def status(self) -> Exit:

@@ -206,12 +206,21 @@ class WatchedProcess:
             )
 
     def _check(self, call: SavedCall) -> None:
-        if self._checks.options.accuracy:
-            self._submit(call, functools.partial(self._checks.checker.check, call))
+        checks, options = self._checks, self._checks.options
+
+        def check() -> None:
+            if options.accuracy:
+                checks.checker.check(call)
+            else:
+                self._builder.count_checked(call.id.call, call.coverage)
+            # What a wrong graph costs does not matter yet.
+            if options.performance and not call.repros:
+                checks.cost_checker.check(call)
+
+        if options.accuracy or options.performance:
+            self._submit(call, check)
         else:
-            self._checks.submit(
-                call, lambda: self._builder.count_checked(call.id.call, call.coverage), urgent=True
-            )
+            checks.submit(call, check, urgent=True)
 
     def _submit(self, call: SavedCall, check: Callable[[], object]) -> None:
         def check_and_note_repros() -> None:

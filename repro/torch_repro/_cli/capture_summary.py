@@ -4,6 +4,7 @@ import dataclasses
 
 from torch_repro._capture.summary import CaptureSummary, GraphCoverage
 from torch_repro._cli.next_steps import next_steps
+from torch_repro._failures.kinds import COST_KINDS
 from torch_repro._words import count
 
 _SHOWN_GRAPHS = 8
@@ -22,6 +23,7 @@ def summary_data(summary: CaptureSummary) -> dict[str, object]:
         "uncompiled": list(map(dataclasses.asdict, summary.uncompiled)),
         "non_finite": list(map(dataclasses.asdict, summary.non_finite)),
         "functions": list(map(dataclasses.asdict, summary.functions)),
+        "costs": list(map(dataclasses.asdict, summary.costs)),
     }
 
 
@@ -36,7 +38,8 @@ def coverage_lines(summary: CaptureSummary) -> list[str]:
     if not summary.graphs and not summary.repros:
         lines.append("No graph was compiled, so nothing was checked.")
     graphs = _in_order(summary.coverage)
-    lines += map(_graph_line, graphs[:_SHOWN_GRAPHS])
+    for graph in graphs[:_SHOWN_GRAPHS]:
+        lines += [_graph_line(graph), *_cost_lines(summary, graph)]
     if len(graphs) > _SHOWN_GRAPHS:
         lines.append(f"  and {len(graphs) - _SHOWN_GRAPHS:,} more, which --json lists")
     lines += _function_lines(summary)
@@ -80,6 +83,16 @@ def _function_lines(summary: CaptureSummary) -> list[str]:
     return [
         *lines,
         *dict.fromkeys(f"Not compared with plain Python: {item.name}: {item.unchecked}." for item in unsaid),
+    ]
+
+
+def _cost_lines(summary: CaptureSummary, graph: GraphCoverage) -> list[str]:
+    """Gives the costs of the first call of a graph that was measured."""
+    costs = [cost for cost in summary.costs if (cost.graph, cost.rank) == (graph.graph, graph.rank)]
+    return [
+        f"    {COST_KINDS[cost.kind].summary(cost.compiled, cost.baseline)}."
+        for cost in costs
+        if cost.call == costs[0].call
     ]
 
 

@@ -198,7 +198,12 @@ def _write(directory: Path, analysis: Analysis, minified: Repro, roots: list[Pat
     texts = {
         DATA: json.dumps(summary.as_data(analysis), indent=2) + "\n",
         PAGE: page_text(analysis, roots),
-        REPORT: with_findings(report, analysis.culprit, [item.title for item in analysis.workarounds]),
+        REPORT: with_findings(
+            report,
+            analysis.culprit,
+            list(map(summary.titled, analysis.workarounds)),
+            is_cost=bool(analysis.measurement),
+        ),
     }
     for index, workaround in enumerate(analysis.workarounds):
         if not workaround.is_edit:

@@ -19,6 +19,7 @@ from torch_repro._failures.failure import Failure
 from torch_repro._failures.kinds import KINDS
 from torch_repro._failures.verdict import Verdict
 from torch_repro._progress import Progress
+from torch_repro._reduce.graph.cost_reduction import reduce_cost
 from torch_repro._reduce.graph.domain import GraphProblem, graph_domain
 from torch_repro._reduce.graph.names import with_short_names, without_sources
 from torch_repro._reduce.graph.oracle import WorkerOracle
@@ -41,6 +42,7 @@ from torch_repro._workers.pool import Workers
 
 # How many of the last accepted cases are tried in a fresh process, before falling back to the original.
 _MAX_CONFIRMATIONS = 3
+_LEAST_CANDIDATE_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -227,8 +229,9 @@ class _Minification:
                 stored.warm_workers(repro, options.jobs, build=replay_options.builds)
             )
             # These start while the first worker warms up, and are ready when the search ends.
-            fresh = stack.enter_context(stored.fresh_workers(repro))
-            timeouts = stored.timeouts_of(manifest, options.timeout)
+            # A timing uses the one worker for that too, so that nothing runs beside it.
+            fresh = workers if expected.traits.is_timed else stack.enter_context(stored.fresh_workers(repro))
+            timeouts = stored.timeouts_of(manifest, options.timeout or _limit_for_candidates(manifest))
             oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self.should_stop)
             toolchain = workers.call(ReadToolchain())
             trusted = repro.is_as_verified and toolchain.torch == manifest.toolchain.torch
@@ -238,21 +241,23 @@ class _Minification:
             for path in journals:
                 journal.read(path)
             problem = GraphProblem(
-                graph_domain(NumberHidingOracle(oracle) if options.scrub else oracle),
+                graph_domain(
+                    NumberHidingOracle(oracle) if options.scrub else oracle, for_cost=expected.traits.is_cost
+                ),
                 journal,
                 options.max_queries,
                 manifest.attempts,
                 on_trial=self.progress.count_trial,
             )
             try:
-                reduction = self._reduce(problem, expected, trusted)
+                reduction = self._reduce(problem, oracle, expected, trusted)
             except DoesNotFail:
                 if replay_options.builds:
                     raise
                 # These trials stopped before the C++ build, and the error may come later.
                 oracle.replay_options = replace(replay_options, builds=True)
                 problem.start_again("built.", manifest.attempts)
-                reduction = self._reduce(problem, expected, trusted)
+                reduction = self._reduce(problem, oracle, expected, trusted)
             except CannotJudge:
                 # If no trial failed, the journal describes this environment and not the repro.
                 if not any(answer.failure for answer in journal.answers.values()):
@@ -266,10 +271,14 @@ class _Minification:
             )
         return problem
 
-    def _reduce(self, problem: GraphProblem, expected: Failure, trusted: bool) -> Reduction:
+    def _reduce(
+        self, problem: GraphProblem, oracle: WorkerOracle, expected: Failure, trusted: bool
+    ) -> Reduction:
         def report(case: Case, how: str) -> None:
             self.progress.enter(f"minifying ({how})", case.size_in_words)
 
+        if expected.traits.is_cost:
+            return reduce_cost(problem, oracle, self.case, expected, report)
         return reduce(problem, self.case, expected, trusted=trusted, report=report)
 
     def _scrubbed(
@@ -355,6 +364,10 @@ class _Minification:
             kind=failure.kind,
             summary=failure.summary,
             signature=replace(failure.signature, causes=causes),
+            # The replay had the limit for seeing it again, and the manifest holds that of the capture.
+            cost=failure.cost
+            and parent.cost
+            and replace(parent.cost, compiled=failure.cost.compiled, baseline=failure.cost.baseline),
             verified=True,
             expect="fail",
             owner="" if scrub else parent.owner,
@@ -378,6 +391,14 @@ class _Minification:
                 standalone=standalone,
             ),
         )
+
+
+def _limit_for_candidates(manifest: Manifest) -> float | None:
+    """Gives the seconds for each phase of a candidate of a cost, which may cost far more than the original did."""
+    kind = KINDS[manifest.kind]
+    if manifest.timeout or not kind.is_cost:
+        return None
+    return _LEAST_CANDIDATE_SECONDS + (10 * manifest.cost.compiled if manifest.cost and kind.is_timed else 0)
 
 
 def _needs_building(manifest: Manifest) -> bool:

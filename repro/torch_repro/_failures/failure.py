@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch_repro._failures.kind import FailureKind
 from torch_repro._failures.kinds import KINDS
-from torch_repro._store.manifest import KindName, Signature
+from torch_repro._store.manifest import Cost, KindName, Signature
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Failure:
     in_gradient: the first wrong value is a gradient, and no output is wrong.
     message: the first line of an error's message, with its paths shortened.
     lacks_check_str: it is an error without the text that the repro's `check_str` asks for.
+    cost: what was measured, if the failure is a cost.
     """
 
     kind: KindName
@@ -29,6 +30,7 @@ class Failure:
     in_gradient: bool = False
     message: str = ""
     lacks_check_str: bool = False
+    cost: Cost | None = None
 
     @property
     def traits(self) -> FailureKind:

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch_repro._failures.costs import Limit
 from torch_repro._store.manifest import KindName, Signature
 
 
@@ -18,6 +19,7 @@ class ScriptFacts:
     tolerance: the keyword arguments for `torch.testing.assert_close`, as source code.
     error_text: a part of the error's message, as a string literal.
     after_child: the last statement of a check with a child process, reached if that did not show the failure.
+    limit, operations, on_gpu: for a cost, when it is too high, the graph's size, and where it runs.
     """
 
     call: str
@@ -27,6 +29,9 @@ class ScriptFacts:
     tolerance: str
     error_text: str
     after_child: str
+    limit: Limit | None = None
+    operations: int = 0
+    on_gpu: bool = False
 
 
 class FailureKind(abc.ABC):
@@ -53,6 +58,12 @@ class FailureKind(abc.ABC):
     may_damage_process = False
     # It may be raised before any kernel is built, so a replay can stop there.
     may_precede_build = False
+    # It is a time or an amount of memory that is too high, and the results are not looked at.
+    is_cost = False
+    # It is seen on a clock, so nothing else of ours may run meanwhile.
+    is_timed = False
+    # It depends on when values are freed, so a script must not keep them longer than the graph does.
+    depends_on_lifetimes = False
 
     script_description = "The script exits with 10 while the bug is there, and with 0 once it is fixed."
 

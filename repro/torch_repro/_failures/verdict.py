@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from torch_repro._errors import Exit, MachineFault
+from torch_repro._failures.costs import Measurement
 from torch_repro._failures.failure import Failure
 from torch_repro._store.manifest import Hardware, Toolchain
 
@@ -23,18 +24,19 @@ class Observation:
     """What one replay saw, before it is compared with a recorded failure.
 
     The outcome `unloadable` is a case whose code or names cannot be imported, or that cannot be traced as Dynamo would
-    have. `broken` is a fault of the machine.
+    have. `broken` is a fault of the machine. `noisy` is a timing that gave no clear answer.
 
     `program_failure` is set when the outputs that the program got are wrong, though the replay's are right.
     """
 
-    outcome: Literal["passed", "failed", "invalid", "unloadable", "broken"]
+    outcome: Literal["passed", "failed", "invalid", "unloadable", "broken", "noisy"]
     failure: Failure | None = None
     detail: str = ""
     notes: tuple[str, ...] = ()
     toolchain: Toolchain | None = None
     hardware: Hardware | None = None
     program_failure: Failure | None = None
+    measurements: tuple[Measurement, ...] = ()
 
     def unless_broken(self) -> "Observation":
         """Gives itself, or raises MachineFault if the machine spoiled the run."""
@@ -65,6 +67,10 @@ class Verdict:
     @property
     def failure(self) -> Failure | None:
         return self.observation.failure
+
+    @property
+    def measurement(self) -> Measurement | None:
+        return next(iter(self.observation.measurements), None)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -38,6 +38,7 @@ def manifest_for(
         kind=failure.kind,
         summary=failure.summary,
         signature=failure.signature,
+        cost=failure.cost,
         verified=True,
         strict_accuracy=replay_options.strict,
         check_str=replay_options.check_str,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from torch_repro._case.inputs import Input
+from torch_repro._failures.costs import Limit
 from torch_repro._failures.failure import Failure
 
 
@@ -17,6 +18,7 @@ class ReplayOptions:
     program_outputs: declares the outputs that the program got, to be checked too.
     check_str: an error without this text is another failure.
     recorded: the failure that is looked for. Seeing it again takes less proof than seeing a new one.
+    limits: measure these costs, in place of comparing results. The first that is over its limit is the failure.
     """
 
     accuracy: bool = True
@@ -27,3 +29,4 @@ class ReplayOptions:
     program_outputs: dict[str, Input] | None = None
     check_str: str = ""
     recorded: Failure | None = None
+    limits: tuple[Limit, ...] = ()

@@ -9,14 +9,15 @@ from torch_repro._case.inputs import Storage
 from torch_repro._case.parser import parse_case
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._errors import ReproError
+from torch_repro._failures.costs import DEFAULT_MAX_RATIO, Limit
 from torch_repro._failures.failure import Failure
-from torch_repro._failures.kinds import KINDS
+from torch_repro._failures.kinds import COST_KINDS, KINDS
 from torch_repro._failures.phases import EAGER, for_each_phase
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._source import syntax
 from torch_repro._source.case import SourceCase, parse_source_case
 from torch_repro._store import limits
-from torch_repro._store.manifest import Manifest
+from torch_repro._store.manifest import Cost, Manifest
 from torch_repro._store.repro import SOURCE, Repro
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.pool import Workers
@@ -85,7 +86,15 @@ def replay_options_of(manifest: Manifest) -> ReplayOptions:
         compiles=wrong_result,
         check_str=manifest.check_str,
         recorded=failure_of(manifest),
+        limits=tuple(filter(None, [limit_of(manifest)])),
     )
+
+
+def limit_of(manifest: Manifest) -> Limit | None:
+    """Gives the limit above which a replay shows the manifest's failure again, if that is a cost."""
+    if not (kind := COST_KINDS.get(manifest.kind)):
+        return None
+    return Limit.to_see_again(kind.name, manifest.cost or Cost(0, 0, DEFAULT_MAX_RATIO, kind.default_floor))
 
 
 def timeouts_of(manifest: Manifest, timeout: float | None = None) -> dict[str, float]:
@@ -99,7 +108,8 @@ def timeouts_of(manifest: Manifest, timeout: float | None = None) -> dict[str, f
 
 
 def launch_of(repro: Repro) -> Launch:
-    return Launch.importing_from([*repro.import_roots, Path.cwd()], repro.manifest.hardware.isa)
+    launch = Launch.importing_from([*repro.import_roots, Path.cwd()], repro.manifest.hardware.isa)
+    return replace(launch, for_timing=KINDS[repro.manifest.kind].is_timed)
 
 
 def fresh_worker(repro: Repro, device: str) -> Workers:
@@ -128,8 +138,12 @@ def fresh_workers(repro: Repro) -> Workers:
 
 
 def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Workers:
-    """Starts workers that warm up with one compilation. By default there is one for each GPU or core."""
+    """Starts workers that warm up with one compilation. By default there is one for each GPU or core.
+
+    For a failure that is timed there is just one, so that it has the machine to itself.
+    """
     on_gpu = repro.manifest.hardware.device != "cpu"
+    count = 1 if KINDS[repro.manifest.kind].is_timed else count
     count = count or len(launch_of(repro).gpus() if on_gpu else os.sched_getaffinity(0)) or 1
     return Workers(
         launch_of(repro),

@@ -102,7 +102,9 @@ def _about_script(manifest: Manifest) -> str:
 
 def _about_settings(case: Case | SourceCase, manifest: Manifest) -> list[str]:
     """Lists the settings that the failure was seen with. Only a finished search has shown that it needs each."""
-    if manifest.minified and manifest.minified.complete:
+    if KINDS[manifest.kind].is_cost:
+        claim = "It was measured with:"
+    elif manifest.minified and manifest.minified.complete:
         claim = "It passes, or fails differently, without any one of these:"
     else:
         claim = "The search did not finish, so the failure may not need all of these, which it was seen with:"
@@ -128,7 +130,7 @@ def _misdeclared_text(
     return "\n\n".join(sections) + "\n"
 
 
-def with_findings(report: str, culprit: Culprit, workarounds: Sequence[str]) -> str:
+def with_findings(report: str, culprit: Culprit, workarounds: Sequence[str], *, is_cost: bool = False) -> str:
     """Adds what `analyze` found to the Ablation section of a report."""
     if culprit.layer == "custom_op":
         # A part of the compiler that trusts a wrong declaration is no culprit.
@@ -139,7 +141,9 @@ def with_findings(report: str, culprit: Culprit, workarounds: Sequence[str]) -> 
     if workarounds:
         lines += [
             "",
-            f"Each of these makes the original {'graph' if has_graph else 'program'} pass:",
+            f"Each of these was seen to help the original {'graph' if has_graph else 'program'}:"
+            if is_cost
+            else f"Each of these makes the original {'graph' if has_graph else 'program'} pass:",
             *(f"- {code_span(title)}" for title in workarounds),
         ]
     findings = "\n".join(lines)

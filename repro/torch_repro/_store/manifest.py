@@ -7,7 +7,17 @@ from typing import Any, Literal
 FORMAT = 2
 
 # The kinds of failure that a stored repro may have. `_failures/kinds` has a module for each.
-KindName = Literal["compile_error", "runtime_error", "accuracy", "crash", "hang", "nondeterminism"]
+KindName = Literal[
+    "compile_error",
+    "runtime_error",
+    "accuracy",
+    "crash",
+    "hang",
+    "nondeterminism",
+    "slow",
+    "memory",
+    "slow_compile",
+]
 Stage = Literal["dynamo", "aot", "aoti", "source"]
 
 
@@ -55,6 +65,23 @@ class Signature:
     frames: tuple[str, ...] = ()
     signal: str = ""
     causes: tuple[Cause, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Says what a compiled graph costs, in seconds or bytes, beside its baseline: eager's cost, or a bound.
+
+    It is a failure from `max_ratio` times the baseline on, if the difference is `floor` or more.
+    """
+
+    compiled: float
+    baseline: float
+    max_ratio: float
+    floor: float
+
+    @property
+    def loss(self) -> float:
+        return self.compiled - self.baseline
 
 
 @dataclass(frozen=True)
@@ -135,6 +162,7 @@ class Manifest:
     kind: KindName
     summary: str = ""
     signature: Signature
+    cost: Cost | None = None
     verified: bool
     verified_digest: str = ""
     expect: Literal["fail", "pass"] = field(default="fail", metadata=_ALWAYS)

@@ -27,7 +27,7 @@ STANDALONE = "standalone.py"
 KERNEL = "kernel.py"
 REPORT = "report.md"
 
-_VERDICT_KEYS = ("stage", "kind", "signature", "state", "toolchain", "strict_accuracy", "check_str")
+_VERDICT_KEYS = ("stage", "kind", "signature", "state", "toolchain", "strict_accuracy", "check_str", "cost")
 
 
 @dataclass(frozen=True)

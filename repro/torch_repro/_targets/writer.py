@@ -18,6 +18,8 @@ from torch_repro._targets.workspace import BAZEL, BUCK2, BUILD_FILES, Workspace,
 RUNNER_VARIABLE = "TORCH_REPRO_RUNNER"
 
 _MACRO = "torch_repro"
+# A fair measurement needs the machine to itself.
+_ALONE = "exclusive-if-local"
 _STORE = "@torch_repro_blobs//:"
 _BLOB = re.compile(rf"({STORAGES}/|{_STORE})[0-9a-f]{{64}}")
 _LOADS = {BAZEL: "@rules_repro//repro:defs.bzl", BUCK2: "@rules_repro//repro/buck:defs.bzl"}
@@ -145,6 +147,8 @@ def _new_build_file(
     attributes = {"src": SOURCE, "manifest": MANIFEST, **_from_manifest(manifest), **attributes}
     if system == BAZEL and (runner := os.environ.get(RUNNER_VARIABLE)):
         attributes.setdefault("runner", runner)
+    if system == BAZEL and manifest.cost:
+        attributes.setdefault("tags", [_ALONE])
     comment = ""
     if "deps" not in attributes:
         roots = [Path(os.path.abspath(destination / root)) for root in manifest.import_roots]

@@ -50,6 +50,8 @@ class Launch:
     isa: str = ""
     # Libraries that a worker imports before it forks, so that each task does not.
     preloaded: tuple[str, ...] = ()
+    # The allocator and the threads are left as a user's program has them.
+    for_timing: bool = False
 
     @classmethod
     def importing_from(cls, roots: Iterable[Path], isa: str) -> "Launch":
@@ -76,10 +78,11 @@ class Launch:
         }
         # A fork hangs if its parent has used Inductor's pool of compilers.
         kept |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONHASHSEED": "0"}
-        # With huge pages, an operation on a large tensor takes a third of the time.
-        kept.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
-        # Each worker has several threads, so together they outnumber the cores, and one that spins holds up another.
-        kept.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        if not self.for_timing:
+            # With huge pages, an operation on a large tensor takes a third of the time.
+            kept.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+            # The threads of all workers outnumber the cores, and one that spins holds up another.
+            kept.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         kept[PRELOADED_VARIABLE] = " ".join(self.preloaded)
         if self.isa in machine_isas()[:-1]:
             kept["ATEN_CPU_CAPABILITY"] = self.isa

@@ -1,11 +1,13 @@
 """What is recorded of real compilations, in this process."""
 
+import importlib
 import inspect
 
 import pytest
 import torch
 
 from torch_repro._capture.explanation import read_explanation
+from torch_repro._cli.explanation_text import describe
 from torch_repro._torch.hooks.explain import recording
 
 
@@ -96,12 +98,58 @@ def test_a_recompile_has_its_guard_and_its_caller(explained):
     assert found.passed_limits(0, 1) == ["The program has 2 recompiles, more than --max-recompiles 1."]
 
 
-def test_giving_up_at_the_recompile_limit_is_a_break(explained):
-    function = compiled(lambda x: x * 2, dynamic=False)
-    with torch._dynamo.config.patch(recompile_limit=2):
-        found = explained(lambda: [function(torch.ones(size)) for size in range(2, 7)])
-    assert len(found.graphs) == 2
-    assert ["recompile limit" in item.reason for item in found.graph_breaks] == [True]
+def test_like_recompiles_are_one_entry_at_the_guards_line_and_the_limit_is_no_break(explained):
+    def tagged(x, tag):
+        x = x + 1
+        return x * 2 if tag == "warmup" else x
+
+    function = compiled(tagged)
+    with torch._dynamo.config.patch(recompile_limit=3):
+        found = explained(lambda: [function(torch.ones(2), f"batch{n}") for n in range(7)])
+    (group,), (calls,) = found.recompile_groups, found.functions
+    assert (len(found.graphs), found.graph_breaks, group.count, group.limit) == (3, [], 3, 3)
+    assert group.first.guard_source.endswith(line_of(tagged, "warmup"))
+    assert (calls.name, calls.calls, calls.eager_calls) == ("tagged", 7, 4)
+    assert "4 of 7 calls ran in eager" in describe(found)
+
+
+def test_a_recompile_has_torchs_own_hint(explained):
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.step = 0
+
+        def forward(self, x):
+            self.step += 1
+            return x * self.step
+
+    model = compiled(Counting())
+    (group,) = explained(lambda: [model(torch.ones(2)) for _ in range(3)]).recompile_groups
+    assert group.count == 2 and "allow_unspec_int_on_nn_module" in group.first.hint
+
+
+def test_a_break_in_a_library_names_the_users_line_and_what_ran_in_eager(explained, tmp_path, monkeypatch):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "chatty.py").write_text(
+        "def layers(x):\n    for _ in range(2):\n        x = x + 1\n        print()\n    return x\n"
+    )
+    monkeypatch.syspath_prepend(library)
+    chatty = importlib.import_module("chatty")
+
+    def model(x):
+        return chatty.layers(x.sin())
+
+    (found,) = explained(lambda: compiled(model)(torch.ones(2))).graph_breaks
+    assert (found.source, found.left_in_eager) == ("chatty.py:4", "all of layers")
+    assert found.called_from.endswith(line_of(model, "chatty.layers"))
+
+
+def test_the_totals_add_up(explained):
+    found = explained(lambda: compiled(noisy)(torch.ones(3)))
+    (calls,) = found.functions
+    assert sum(found.phases.values()) == pytest.approx(found.compile_seconds)
+    assert calls.compile_seconds == pytest.approx(found.compile_seconds)
+    assert (calls.calls, calls.eager_calls) == (1, 0)
 
 
 def test_what_torch_compiles_for_itself_is_left_out(explained):

@@ -10,6 +10,8 @@ from torch_repro._cli.capture_summary import advice_after, describe, summary_dat
 from torch_repro._cli.progress import showing_progress
 from torch_repro._cli.terminal import Outcome, shown
 from torch_repro._errors import ReproError
+from torch_repro._failures.costs import DEFAULT_MAX_RATIO
+from torch_repro._failures.kinds import COST_KINDS
 from torch_repro._words import count
 
 if TYPE_CHECKING:
@@ -64,6 +66,23 @@ def add_capture_flags(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="treat a compilation or call that takes longer as a hang",
     )
+    add(
+        "--performance",
+        action="store_true",
+        help="also look for graphs that are slower or need more memory than eager, or compile slowly",
+    )
+    add(
+        "--max-ratio",
+        type=float,
+        metavar="RATIO",
+        help=f"a cost is too high from this many times its baseline on (default: {DEFAULT_MAX_RATIO})",
+    )
+    for flag, unit, what, default in (
+        ("--floor-ms", "MS", "time for a call", 1000 * COST_KINDS["slow"].default_floor),
+        ("--floor-mb", "MB", "memory", COST_KINDS["memory"].default_floor / 1e6),
+        ("--floor-compile-seconds", "SECONDS", "compile time", COST_KINDS["slow_compile"].default_floor),
+    ):
+        add(flag, type=float, metavar=unit, help=f"the least extra {what} that counts (default: {default:g})")
     add("--stop-after-first", action="store_true", help="end the program once there is a repro")
     add(
         "--build-system",

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from torch_repro._cli.capture_summary import skip_lines, summary_data
 from torch_repro._cli.commands.capture import command_of
-from torch_repro._cli.commands.explain import add_limits, break_and_recompile_lines
+from torch_repro._cli.commands.explain import add_limits
+from torch_repro._cli.explanation_text import break_and_recompile_lines
 from torch_repro._cli.github import annotate
 from torch_repro._cli.junit import FILE_VARIABLE, write_junit
 from torch_repro._cli.terminal import Outcome, say

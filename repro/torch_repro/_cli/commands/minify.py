@@ -108,11 +108,12 @@ def outcome_of(result: "Result") -> Outcome:
             f"{count(record.ops_before, 'operation')} to {record.ops_after:,}, and "
             f"{byte_size(record.bytes_before)} of tensors to {byte_size(case.tensor_bytes)}"
         )
+    claim = "It was measured with" if result.repro.manifest.cost else "The bug needs"
     lines = [
         *code,
         result.repro.manifest.summary,
         f"Reduced {sizes} ({count(record.queries, 'trial')}).",
-        *([f"The bug needs: {', '.join(needs)}."] if needs else []),
+        *([f"{claim}: {', '.join(needs)}."] if needs else []),
         *([] if record.complete else ["Incomplete: run minify again to go on from here."]),
         *([] if record.standalone else [f"{STANDALONE} does not show the failure; repro.py does."]),
         *(f"Another failure: {shown(path)}" for path in result.others),

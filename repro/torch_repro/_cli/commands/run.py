@@ -46,6 +46,7 @@ def outcome_of(verdict: Verdict) -> Outcome:
         "verdict": verdict.value,
         "kind": failure and failure.kind,
         "signature": failure and schema.to_plain(failure.signature),
+        "ratio": verdict.measurement and verdict.measurement.ratio,
         "detail": verdict.detail,
         "notes": list(verdict.notes),
     }

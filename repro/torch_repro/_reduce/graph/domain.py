@@ -17,15 +17,15 @@ from torch_repro._store import schema
 GraphProblem = ReductionProblem[Case, GraphView]
 
 
-def graph_domain(oracle: GraphOracle) -> Domain[Case, GraphView]:
+def graph_domain(oracle: GraphOracle, *, for_cost: bool = False) -> Domain[Case, GraphView]:
     return Domain(
         oracle=oracle,
         complexity=complexity,
         is_valid=_is_a_repro,
         text_of=_text_of,
         view_of=lambda case: GraphView(case, oracle),
-        opening_passes=passes.OPENING,
-        repeated_passes=passes.REPEATED,
+        opening_passes=passes.OPENING_FOR_COSTS if for_cost else passes.OPENING,
+        repeated_passes=passes.REPEATED_FOR_COSTS if for_cost else passes.REPEATED,
     )
 
 

@@ -1,4 +1,4 @@
-"""Lays out the page's two pictures. The template turns the coordinates into SVG."""
+"""Lays out the page's pictures. The template turns the coordinates into SVG."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -60,6 +60,15 @@ def _height(error: float) -> float:
         return _TOP if error else _BOTTOM
     share = (min(max(math.log10(error), _LOWEST), _HIGHEST) - _LOWEST) / (_HIGHEST - _LOWEST)
     return round(_FINITE_BOTTOM - share * (_FINITE_BOTTOM - _FINITE_TOP), 1)
+
+
+def memory_line(levels: Sequence[int], peak: float) -> str:
+    """Gives the points of a line of steps through these levels, in a square of 100 by 100."""
+    return " ".join(
+        f"{100 * position / len(levels):.2f},{100 - 98 * level / (peak or 1):.1f}"
+        for index, level in enumerate(levels)
+        for position in (index, index + 1)
+    )
 
 
 @dataclass(frozen=True)

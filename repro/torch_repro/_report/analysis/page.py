@@ -9,7 +9,7 @@ import markupsafe
 
 from torch_repro._analyze.findings import Analysis
 from torch_repro._case.printer import print_function
-from torch_repro._failures.kinds import KINDS
+from torch_repro._failures.kinds import COST_KINDS, KINDS
 from torch_repro._report.analysis import drawing, summary
 from torch_repro._report.analysis.excerpts import excerpts
 from torch_repro._source import syntax
@@ -40,6 +40,7 @@ def page_text(analysis: Analysis, roots: Sequence[Path]) -> str:
         **vars(analysis),
         title=KINDS[analysis.manifest.kind].title,
         wrong_result=KINDS[analysis.manifest.kind].is_wrong_result,
+        cost_kind=COST_KINDS.get(analysis.manifest.kind),
         excerpts=excerpts(sources, roots),
         has_graph=not isinstance(minified, SourceCase),
         graph=text,

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch_repro._analyze.findings import Analysis, Divergence, Workaround
 from torch_repro._failures.kinds import KINDS
+from torch_repro._words import percentage
 
 DATA, PAGE = "analysis.json", "report.html"
 
@@ -18,6 +19,13 @@ def workaround_file(index: int) -> str:
 def workaround_text(workaround: Workaround) -> str:
     """Gives a workaround's file. The title may hold the user's file name, so it is kept to one comment line."""
     return f"# {' '.join(workaround.title.split())}.\n{workaround.code}\n"
+
+
+def titled(workaround: Workaround) -> str:
+    """Gives a workaround's title, with its gain if one was measured."""
+    if workaround.gain is None:
+        return workaround.title
+    return f"{workaround.title}: wins back {'all' if workaround.gain >= 1 else percentage(workaround.gain)} of the loss"
 
 
 def as_data(analysis: Analysis | None) -> dict[str, Any]:
@@ -40,6 +48,8 @@ def as_data(analysis: Analysis | None) -> dict[str, Any]:
         ],
         "trials": [{"trial": title, "verdict": verdict} for title, verdict in analysis.trials],
         "notes": list(analysis.notes),
+        "ratio": analysis.measurement and analysis.measurement.ratio,
+        "parts": [vars(part) for part in analysis.measurement.parts] if analysis.measurement else [],
     }
 
 
@@ -55,12 +65,10 @@ def as_lines(analysis: Analysis) -> list[str]:
         f"Nondeterministic: {item.place}: {item.detail} ({', '.join(item.runs)})"
         for item in comparison.nondeterministic[:_SHOWN]
     ]
-    if KINDS[manifest.kind].is_wrong_result:
+    if KINDS[manifest.kind].is_wrong_result or analysis.measurement:
         for item in comparison.divergences[:_SHOWN]:
-            lines += [
-                f"Where: {item.place}{', in the backward pass' if item.backward else ''}",
-                f"  {item.detail}",
-            ]
+            lines.append(f"Where: {item.place}{', in the backward pass' if item.backward else ''}")
+            lines += [f"  {item.detail}"] if item.detail else []
             lines += [f"  together with {', '.join(map(str, item.through))}"] if item.through else []
             lines += [f"  computed by {item.kernel}"] if item.kernel else []
         if len(comparison.divergences) > _SHOWN:
@@ -70,14 +78,11 @@ def as_lines(analysis: Analysis) -> list[str]:
     lines += [f"Why: {analysis.culprit.name}", f"  {analysis.culprit.evidence}", *analysis.notes, ""]
     if analysis.culprit.layer == "custom_op":
         return [*lines, "This is not a bug in torch, so there is nothing to work around or to report."]
-    lines.append(
-        "Workarounds, each seen to make the original pass:"
-        if analysis.workarounds
-        else "No workaround was found."
-    )
+    seen = "measured on the original" if analysis.measurement else "seen to make the original pass"
+    lines.append(f"Workarounds, each {seen}:" if analysis.workarounds else "No workaround was found.")
     for index, workaround in enumerate(analysis.workarounds):
         file = "" if workaround.is_edit else f" ({workaround_file(index)})"
-        lines.append(f"  {index + 1}. {workaround.title}{file}")
+        lines.append(f"  {index + 1}. {titled(workaround)}{file}")
         if len(code := [line for line in workaround.code.splitlines() if line]) <= _SHOWN_CODE_LINES:
             lines += [f"       {line}" for line in code]
     return lines

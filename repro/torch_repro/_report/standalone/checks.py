@@ -10,6 +10,7 @@ from torch_repro._case.printer import string
 from torch_repro._failures import messages
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.kind import ScriptFacts
+from torch_repro._replay.stored import limit_of
 from torch_repro._store.manifest import Manifest
 
 # The lengths of a text that tells one error from another, and still fits on its line.
@@ -23,7 +24,15 @@ def check_text(case: Case, failure: Failure, manifest: Manifest, printed: str, *
     """
     tolerance = _tolerance(case, failure.gap, exact)
     # Importing Inductor may ask for the GPU, and CUDA cannot be used in a fork after that.
-    return _check(failure, manifest, "run(compiled)", tolerance, printed, forks=case.device == "cpu")
+    return _check(
+        failure,
+        manifest,
+        "run(compiled)",
+        tolerance,
+        printed,
+        forks=case.device == "cpu",
+        operations=case.op_count,
+    )
 
 
 def kernel_check_text(failure: Failure, manifest: Manifest) -> str:
@@ -37,7 +46,14 @@ def error_check_text(failure: Failure, manifest: Manifest, call: str, printed: s
 
 
 def _check(
-    failure: Failure, manifest: Manifest, call: str, tolerance: str, printed: str, *, forks: bool
+    failure: Failure,
+    manifest: Manifest,
+    call: str,
+    tolerance: str,
+    printed: str,
+    *,
+    forks: bool,
+    operations: int = 0,
 ) -> str:
     is_repeated = manifest.attempts > 1
     facts = ScriptFacts(
@@ -52,6 +68,9 @@ def _check(
         after_child="if child.exitcode:\n    sys.exit(11)"
         if is_repeated
         else "sys.exit(11 if child.exitcode else 0)",
+        limit=limit_of(manifest),
+        operations=operations,
+        on_gpu=not forks,
     )
     check = failure.traits.script_check(facts)
     if is_repeated:

@@ -1,5 +1,6 @@
 """Writes a graph as a short Python function."""
 
+import re
 from collections.abc import Sequence
 
 from torch_repro._case import syntax
@@ -9,10 +10,11 @@ from torch_repro._case.printer import expression, print_call
 _WIDTH = 72
 
 
-def function_text(function: Function, opening: Sequence[str] = ()) -> str:
+def function_text(function: Function, opening: Sequence[str] = (), *, frees: bool = False) -> str:
     """Gives the source of a function, in which a result that only the next line reads is inlined there.
 
-    That keeps the order of side effects. `opening` has the statements that come before the function's own.
+    That keeps the order of side effects. `opening` has the statements that come before the function's own. With
+    `frees`, each value is freed after its last use, as it is in a graph.
     """
     reads = [
         leaf.name
@@ -47,7 +49,19 @@ def function_text(function: Function, opening: Sequence[str] = ()) -> str:
     several = isinstance(returned, tuple) and len(returned) > 1
     if returned is not None or not lines:
         lines.append(f"return {text[1:-1] if several else text}")
+    if frees:
+        lines = _freeing(lines, [node.name for node in waiting if node.name in reads])
     return "\n    ".join([f"def {function.name}({', '.join(function.params)}):", *lines])
+
+
+def _freeing(lines: list[str], names: list[str]) -> list[str]:
+    """Deletes each of these variables after the last line that mentions it."""
+    last = {word: number for number, line in enumerate(lines) for word in re.findall(r"(?<![\w.])\w+", line)}
+    freeing = []
+    for number, line in enumerate(lines):
+        dead = [name for name in names if last[name] == number < len(lines) - 1]
+        freeing += [line, f"del {', '.join(dead)}"] if dead else [line]
+    return freeing
 
 
 def _statement(node: Node) -> str:

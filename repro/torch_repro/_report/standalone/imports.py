@@ -22,6 +22,7 @@ _STANDARD_MODULES = (
     "pathlib",
     "signal",
     "sys",
+    "time",
     "traceback",
 )
 
@@ -35,6 +36,8 @@ def imports_text(case: Case, body: str) -> str:
         *(f"import {module}" for module in spelling.LAZY_MODULES if f"{module}." in body),
         *attention.import_lines(body),
     ]
+    if "benchmark.Timer(" in body:
+        named.append("from torch.utils import benchmark")
     if re.search(r"\bv1\.", body):
         named.append("from torch_repro import v1")
     return "\n\n".join("\n".join(lines) for lines in (standard, dict.fromkeys(named)))

@@ -111,7 +111,10 @@ class _Script:
         graph = graph.map(substitution({name: Ref(text) for name, text in self._size_expressions.items()}))
         graph = graph.map(substitution({name: Ref(f"model.{name}") for name in self.case.attributes}))
         result = graph.result if self._returns_tuple else next(iter(graph.result), None)
-        return function_text(replace(graph, name="f", params=tuple(self._params), result=result))
+        return function_text(
+            replace(graph, name="f", params=tuple(self._params), result=result),
+            frees=self.failure.traits.depends_on_lifetimes,
+        )
 
     def _helpers(self) -> list[str]:
         if self.style == "exported":
@@ -215,7 +218,16 @@ class _Script:
         call = f"function({', '.join(self._params)})"
         changed, gradients = self._also_compared()
         opening = f"with {', '.join(modes)}:\n        " if modes else ""
-        if not (changed or state.backward):
+        is_cost = self.failure.traits.is_cost
+        if is_cost:
+            # The inputs are made outside the step, which is what is measured.
+            step = [f"{opening}{'result = ' * state.backward}{call}", *self._backward()]
+            step[:0] = ["torch.compiler.cudagraph_mark_step_begin()"] * bool(
+                calls_before_cuda_graph_replay(state)
+            )
+            step = [line.replace("\n", "\n    ").replace("randn_like", "ones_like") for line in step]
+            lines += ["def step():", *(f"    {line}" for line in step), "return step"]
+        elif not (changed or state.backward):
             lines.append(f"{opening}return {call}")
         elif changed and state.backward and self._calls(spelling.CHECKPOINTS):
             forward = ", ".join(["*result" if self._returns_tuple else "result", *changed])
@@ -232,19 +244,19 @@ class _Script:
                 *self._backward(),
                 f"return {', '.join(['result', *changed, *gradients])}",
             ]
-        own_name = "run_once" if self._run_on_gpu() else "run"
+        own_name = "step_of" if is_cost else "run_once" if self._run_on_gpu() else "run"
         sizes = "".join(f", {name}={symbol.value}" for name, symbol in case.symbols.items())
         hints = ", ".join(f"{name}={s.hint}" for name, s in case.symbols.items() if s.hint is not None)
         if hints:
             sizes += ", first=False"
-            lines.insert(
-                0,
-                f"if not first:\n        {own_name}(function, {hints}, first=True)  # compiles for other sizes",
-            )
+            first_call = f"{own_name}(function, {hints}, first=True){'()' * is_cost}"
+            lines.insert(0, f"if not first:\n        {first_call}  # compiles for other sizes")
         return "\n    ".join([f"def {own_name}(function{sizes}):", *lines])
 
     def _run_on_gpu(self) -> list[str]:
         """Gives a `run` around `run_once`, if the script has to wait for the GPU or reach a CUDA graph's replay."""
+        if self.failure.traits.is_cost:
+            return []
         earlier_calls = calls_before_cuda_graph_replay(self.case.state)
         waits = (
             self.case.device != "cpu"

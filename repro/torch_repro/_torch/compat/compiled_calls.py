@@ -48,6 +48,9 @@ def watching_compiled_calls(
 
     def switching(callback: Any) -> Any:
         frame = sys._getframe(1)
+        # `capture` and `explain` may both be watching.
+        while frame.f_code is switching.__code__ and frame.f_back:
+            frame = frame.f_back
         if frame is current.frame:
             error = sys.exception()
             error = None if error is current.handling else error

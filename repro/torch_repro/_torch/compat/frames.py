@@ -4,16 +4,25 @@ import contextlib
 import inspect
 import re
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch._dynamo import convert_frame, eval_frame, exc, symbolic_convert
 from torch._dynamo.output_graph import OutputGraph
+from torch._inductor.graph import GraphLowering
 
 from torch_repro._torch.compat import backends, errors, hooks
+from torch_repro._torch.compat.compile_phases import (
+    BACKEND,
+    BUILDING,
+    INDUCTOR,
+    TRACING,
+    CompileWork,
+    PhaseClock,
+)
 from torch_repro._torch.compat.patch import patched
 
 Stack = list[traceback.FrameSummary]
@@ -26,6 +35,9 @@ class Frame:
     graph: a description of what the backend was given, if there was anything to compile.
     breaks: the message of each graph break, with the frames that were being traced.
     failed_guards: why no earlier compilation could be reused. None if this is the first.
+    is_left_to_eager: Dynamo gave up on the whole frame.
+    recompile_limit: the limit that kept it from being compiled again, if one did.
+    work: what compiling it took.
     """
 
     id: str
@@ -34,7 +46,9 @@ class Frame:
     guards: list[str] = field(default_factory=list)
     breaks: list[tuple[str, Stack]] = field(default_factory=list)
     failed_guards: list[str] | None = None
-    seconds: float = 0.0
+    is_left_to_eager: bool = False
+    recompile_limit: int | None = None
+    work: CompileWork = field(default_factory=CompileWork)
 
 
 class _CurrentFrame(threading.local):
@@ -43,14 +57,17 @@ class _CurrentFrame(threading.local):
 
 @contextlib.contextmanager
 def watching_frames(
-    describe: Callable[[Any], Any], finished: Callable[[Frame], None], backward: Callable[[str, float], None]
+    describe: Callable[[Any], Any],
+    finished: Callable[[Frame], None],
+    backward: Callable[[str, CompileWork], None],
+    watched: Callable[[Any], Any],
 ) -> Iterator[None]:
     """Calls `finished` with each frame that Dynamo has tried to compile.
 
-    `describe` reads a graph before the backend changes it. `backward` gets a frame's id and the seconds that
-    compiling its backward graph took later.
+    `describe` reads a graph before the backend changes it. `backward` gets a frame's id and what compiling its
+    backward graph took later. `watched` may wrap what the backend returns.
     """
-    current = _CurrentFrame()
+    current, phases = _CurrentFrame(), PhaseClock()
 
     def compile_frame(original: Any, *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
@@ -58,26 +75,32 @@ def watching_frames(
         runs_operator = backend.backend == "eager" and "_higher_order_ops" in given["code"].co_filename
         internal = runs_operator or hooks.is_internal(backend)
         frame = Frame(str(given["compile_id"]), given["code"])
-        outer, started = current.frame, time.monotonic()
+        outer = current.frame
         # To trace a higher-order operator, torch may compile its body.
         current.frame = None if internal or outer else frame
         try:
-            result = original(*args, **kwargs)
+            with phases.recording(frame.work, TRACING) if current.frame else contextlib.nullcontext():
+                result = original(*args, **kwargs)
             frame.guards = _guards(result.guarded_code.guard_manager.root) if result.guarded_code else []
             return result
         except exc.Unsupported as error:
-            if not getattr(error, "logged", False):
+            frame.is_left_to_eager = not given["one_graph"]
+            if "recompile limit" in str(error).lower():
+                frame.recompile_limit = torch._dynamo.config.recompile_limit
+            elif not getattr(error, "logged", False):
                 frame.breaks.append((str(error), errors.traced_stack(error)))
             raise
         finally:
-            frame.seconds, current.frame = time.monotonic() - started, outer
+            current.frame = outer
             if not (internal or outer):
                 finished(frame)
 
     def call_backend(original: Any, output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        if current.frame:
-            current.frame.graph = describe(module)
-        return original(output, module, *args, **kwargs)
+        if not current.frame:
+            return original(output, module, *args, **kwargs)
+        current.frame.graph = describe(module)
+        with phases.during(BACKEND):
+            return watched(original(output, module, *args, **kwargs))
 
     def log_break(original: Any, *args: Any, **kwargs: Any) -> Any:
         error = inspect.signature(original).bind(*args, **kwargs).arguments["exc"]
@@ -92,14 +115,22 @@ def watching_frames(
         return found
 
     def aten_graph(module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]) -> tuple[Any, None]:
-        started, compiled = time.monotonic(), compile()
-        if keywords.get("is_backward") and not current.frame:
-            backward(str(hooks.compilation_id()), time.monotonic() - started)
+        if current.frame or not keywords.get("is_backward"):
+            with phases.during(INDUCTOR):
+                return compile(), None
+        with phases.recording(work := CompileWork(), INDUCTOR):
+            compiled = compile()
+        backward(str(hooks.compilation_id()), work)
         return compiled, None
+
+    def build_kernels(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with phases.during(BUILDING):
+            return original(*args, **kwargs)
 
     wrappers: list[tuple[Any, str, Any]] = [
         (convert_frame, "_compile", compile_frame),
         (convert_frame, "get_and_maybe_log_recompilation_reasons", recompile_reasons),
+        (GraphLowering, "_compile_to_module_lines", build_kernels),
         (OutputGraph, "_call_user_compiler", call_backend),
         (symbolic_convert.InstructionTranslatorBase, "log_graph_break", log_break),
     ]

@@ -119,6 +119,13 @@ def build_a_new_kernel(device: str) -> None:
     _compile_addition(float(uuid.uuid4().int % 10**12), device)
 
 
+def compile_sine(device: str) -> None:
+    """Compiles the smallest graph that needs a kernel. Compile times are measured in units of this."""
+    from torch._inductor.compile_fx import compile_fx
+
+    compile_fx(torch.fx.symbolic_trace(lambda x: (x.sin(),)), [torch.ones(64, device=device)])
+
+
 def _compile_addition(constant: float, device: str = "cpu") -> None:
     from torch._inductor.compile_fx import compile_fx
 

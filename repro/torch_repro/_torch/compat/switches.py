@@ -44,6 +44,34 @@ KNOBS = (
     Knob("inductor.pattern_matcher", False, "pattern", "the pattern matcher"),
 )
 
+
+class CostKnob(NamedTuple):
+    """Settings that change a trade-off of the compiler's. `part` names the trade-off, and `title` the change."""
+
+    part: str
+    title: str
+    settings: dict[str, Any]
+
+
+COST_KNOBS = (
+    CostKnob(
+        "the inlining of cheap operations into their users",
+        "Store intermediate values sooner, instead of computing them again",
+        {"inductor.realize_opcount_threshold": 3},
+    ),
+    CostKnob(
+        "the fusion of many reads into one kernel",
+        "Fuse less, so that buffers are freed sooner",
+        {"inductor.realize_acc_reads_threshold": 1, "inductor.max_fusion_size": 1},
+    ),
+    CostKnob(
+        "the choice of channels-last layouts",
+        "Keep the layouts of eager",
+        {"inductor.layout_optimization": False},
+    ),
+    CostKnob("the pattern matcher", "Turn off the pattern matcher", {"inductor.pattern_matcher": False}),
+)
+
 _PATTERNS = """\
 import inspect
 from torch._inductor.pattern_matcher import PatternMatcherPass
@@ -91,7 +119,12 @@ _Graph.create_proxy = _breaking(_Graph.create_proxy, lambda graph: graph.current
 
 
 def with_setting(name: str, value: Any) -> str:
-    return f"import {_module(name)}\n\n{setting_path(name)} = {value!r}"
+    return with_settings({name: value})
+
+
+def with_settings(values: dict[str, Any]) -> str:
+    imports = dict.fromkeys(f"import {_module(name)}" for name in values)
+    return "\n".join([*imports, "", *(f"{setting_path(name)} = {value!r}" for name, value in values.items())])
 
 
 def with_default(name: str) -> str:

@@ -4,7 +4,10 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import torch
 
 from torch_repro._capture.summary import Uncompiled
 from torch_repro._failures import messages
@@ -35,6 +38,22 @@ def name_of(function: TracedFunction) -> tuple[str, str]:
         code = getattr(inspect.unwrap(cls.forward), "__code__", None)
         name, source = "forward", start_of(code)[1] if code else source
     return f"{cls.__name__}.{name}", source
+
+
+def identity_of(compiled: Any) -> CodeType | type:
+    """Returns the code of a function that was given to `torch.compile`, or the class of a module or other object."""
+    inner = compiled.__func__ if isinstance(compiled, MethodType) else compiled
+    while isinstance(inner, FunctionType) and "__wrapped__" in vars(inner):
+        inner = vars(inner)["__wrapped__"]
+    return inner.__code__ if isinstance(inner, FunctionType) else type(inner)
+
+
+def name_of_compiled(compiled: Any) -> tuple[str, str]:
+    if isinstance(identity := identity_of(compiled), CodeType):
+        return name_of(TracedFunction(identity, None))
+    if isinstance(compiled, torch.nn.Module):
+        return name_of(TracedFunction(None, compiled))
+    return identity.__name__, ""
 
 
 def watching_uncompiled(report: Callable[[Uncompiled], None]) -> contextlib.AbstractContextManager[None]:

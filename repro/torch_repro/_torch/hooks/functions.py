@@ -8,7 +8,6 @@ import itertools
 import os
 import threading
 import time
-import types
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,9 +24,8 @@ from torch_repro._store.manifest import RECORDED_VARIABLES, State
 from torch_repro._torch.case.user_code import UnsavableError
 from torch_repro._torch.compat import errors, gpu, groups, process, settings
 from torch_repro._torch.compat.compiled_calls import CompiledCall, Ended
-from torch_repro._torch.compat.traced_functions import TracedFunction
 from torch_repro._torch.hooks.connection import Connection
-from torch_repro._torch.hooks.function_names import name_of
+from torch_repro._torch.hooks.function_names import identity_of, name_of_compiled
 from torch_repro._torch.hooks.graphs import running_test, toolchain
 from torch_repro._torch.source.call_recorder import CallRecorder
 from torch_repro._torch.source.export_options import export_options
@@ -138,20 +136,10 @@ class FunctionWatch:
         connection.send(events.FunctionEnded())
 
     def _function(self, connection: Connection, call: CompiledCall) -> _Function:
-        target = call.function
-        inner: Any = getattr(target, "__func__", target) if isinstance(target, types.MethodType) else target
-        while isinstance(inner, types.FunctionType) and "__wrapped__" in vars(inner):
-            inner = vars(inner)["__wrapped__"]
-        code = inner.__code__ if isinstance(inner, types.FunctionType) else None
-        key: Any = (code or type(inner), call.fullgraph, call.dynamic)
+        key = (identity_of(call.function), call.fullgraph, call.dynamic)
         if key not in self._functions:
             function = self._functions[key] = _Function(next(self._numbers))
-            module = target if isinstance(target, torch.nn.Module) else None
-            name, source = (
-                name_of(TracedFunction(code, module))
-                if code or module is not None
-                else (type(inner).__name__, "")
-            )
+            name, source = name_of_compiled(call.function)
             connection.send(events.CallingFunction(function.number, name, source, groups.rank()))
         return self._functions[key]
 

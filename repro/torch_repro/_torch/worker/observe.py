@@ -27,6 +27,7 @@ from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.worker import accuracy, state
 from torch_repro._torch.worker.accuracy import Difference
 from torch_repro._torch.worker.comparison import CompiledCodeRaised, NoReference, compare, compiler_at_work
+from torch_repro._torch.worker.costs.measuring import observe_costs
 from torch_repro._torch.worker.effects import EagerError, Effect, name_outputs, run_eager
 from torch_repro._torch.worker.locate import LocateOptions, locate
 from torch_repro._torch.worker.reference_runs import ReferenceRuns
@@ -68,7 +69,7 @@ def _observe(serialized: SerializedCase, options: ReplayOptions) -> Observation:
     with contextlib.ExitStack() as stack:
         try:
             loaded = _load(replace(case, state=supported), serialized.blobs)
-            stack.enter_context(state.configured(loaded))
+            stack.enter_context(state.configured(loaded, measuring=bool(options.limits)))
         except Exception as error:
             if machine.machine_fault(error):
                 raise
@@ -99,7 +100,9 @@ class _Replay:
     def observe(self) -> Observation:
         tracker.enter(EAGER)
         try:
-            references = ReferenceRuns(self._loaded) if self._options.accuracy else None
+            references = (
+                ReferenceRuns(self._loaded) if self._options.accuracy and not self._options.limits else None
+            )
             if not references:
                 run_eager(self._loaded)
         except Exception as error:
@@ -107,6 +110,8 @@ class _Replay:
                 raise
             return replace(self._passed, outcome="invalid", detail=self._eager_failure(error))
         try:
+            if self._options.limits:
+                return observe_costs(self._loaded, self._options.limits, self._passed)
             with self._watching():
                 return self._compiled(references)
         except backends.StoppedBeforeBuild:

@@ -33,7 +33,7 @@ class Compilation:
         hinted = any(symbol.hint is not None for symbol in loaded.case.symbols.values())
         self._unused = None if hinted else values
         tracker.enter(COMPILE)
-        self._function = self._compile(values)
+        self.function = self._compile(values)
 
     def run(self) -> Effects:
         """Calls the compiled graph, and returns its effects. Each call starts from the saved input values.
@@ -57,7 +57,7 @@ class Compilation:
         values, self._unused = self._unused or self._fresh(), None
         tracker.enter(RUN)
         with allocator.patterned_memory():
-            found = effects.run(self._loaded, self._function, values, compiled=True)
+            found = effects.run(self._loaded, self.function, values, compiled=True)
         return {
             **found,
             **{Effect("input", name): tensor.detach().clone() for name, tensor in self._held.items()},

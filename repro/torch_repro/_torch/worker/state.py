@@ -44,8 +44,11 @@ def backend_of(loaded: Loaded) -> backends.Backend:
 
 
 @contextlib.contextmanager
-def configured(loaded: Loaded) -> Iterator[None]:
-    """Applies the state that holds for a whole replay: threads, environment, settings and process groups."""
+def configured(loaded: Loaded, *, measuring: bool = False) -> Iterator[None]:
+    """Applies the state that holds for a whole replay: threads, environment, settings and process groups.
+
+    With `measuring`, it leaves out what makes results repeatable at a cost in time or memory.
+    """
     state = loaded.case.state
     torch.set_num_threads(state.threads or _DEFAULT_THREADS)
     with (
@@ -54,8 +57,8 @@ def configured(loaded: Loaded) -> Iterator[None]:
         settings.settings({name: loaded.setting(value) for name, value in state.settings.items()}),
         settings.settings(settings.NO_GRAPH_CACHES),
         groups.stand_in_groups(state.process_groups),
-        draws.in_logical_order(loaded.case.device),
-        gpu.patterned_memory(),
+        contextlib.nullcontext() if measuring else draws.in_logical_order(loaded.case.device),
+        contextlib.nullcontext() if measuring else gpu.patterned_memory(),
         autotuning.choosing(state.autotuned),
     ):
         yield

@@ -49,3 +49,22 @@ REPEATED: tuple[GraphPass, ...] = (
     rewiring.drop_keywords,
     stage.change_stage,
 )
+
+# For a cost. Whole lines go first, while there is loss to spare. Sizes stay, as the loss would shrink with them.
+OPENING_FOR_COSTS: tuple[GraphPass, ...] = (
+    regions.inline_regions,
+    nodes.remove_lines,
+    state.drop_backward,
+    state.drop_settings_but_threads,
+    state.drop_code,
+    tensors.make_static,
+    tensors.generate_values,
+    tensors.make_plain,
+)
+
+REPEATED_FOR_COSTS: tuple[GraphPass, ...] = (
+    nodes.remove_regions,
+    nodes.remove_operations,
+    subgraphs.inline_subgraphs,
+    tensors.generate_values,
+)

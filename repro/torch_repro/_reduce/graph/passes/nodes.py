@@ -78,6 +78,17 @@ def remove_chunks(view: GraphView) -> Proposals:
         yield _without(view, chunk)
 
 
+def remove_lines(view: GraphView) -> Proposals:
+    """Removes halves of the source lines, then quarters and so on, down to single lines."""
+    removable = set(_removable_nodes(view)) - mode_changes(view.case.graph, view.trace)
+    lines: dict[tuple[str, str], list[str]] = {}
+    for node in view.case.graph.nodes:
+        if node.name in removable:
+            lines.setdefault((node.source or node.name, node.module), []).append(node.name)
+    for chunk in list(chunks(list(lines)))[1:]:
+        yield _without(view, [name for line in chunk for name in lines[line]])
+
+
 def remove_operations(view: GraphView) -> Proposals:
     if len(names := _removable_nodes(view)) > 1:
         for name in reversed(names):

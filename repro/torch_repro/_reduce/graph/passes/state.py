@@ -15,13 +15,21 @@ def drop_backward(view: GraphView) -> Proposals:
 
 
 def drop_settings(view: GraphView) -> Proposals:
+    return _dropping(view.case, settings_of(view.case.state))
+
+
+def drop_settings_but_threads(view: GraphView) -> Proposals:
+    """A script without a number of threads would use all of its machine's, which changes every timing."""
+    return _dropping(view.case, [item for item in settings_of(view.case.state) if item.field != "threads"])
+
+
+def _dropping(case: Case, settings: list[Setting]) -> Proposals:
     def drop(setting: Setting, case: Case) -> Case:
         return replace(case, state=setting.dropped_from(case.state))
 
-    settings = settings_of(view.case.state)
     for chosen in (False, True):
         group = [setting for setting in settings if setting.is_chosen == chosen]
-        yield from in_chunks(view.case, {setting: functools.partial(drop, setting) for setting in group})
+        yield from in_chunks(case, {setting: functools.partial(drop, setting) for setting in group})
 
 
 def drop_code(view: GraphView) -> Proposals:

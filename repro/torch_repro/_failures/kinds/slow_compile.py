@@ -1,0 +1,47 @@
+"""Compiling the graph with empty caches takes longer than the bound for its size."""
+
+from torch_repro._failures.cost_kind import CostKind
+from torch_repro._failures.kind import ScriptFacts
+from torch_repro._words import duration
+
+# A graph may take as long to compile as `x.sin()` does, and that long again for this many operations.
+OPERATIONS_PER_UNIT = 4
+
+_MEASUREMENT = """\
+torch.compiler.config.force_disable_caches = True
+
+
+def seconds_to_compile(step):
+    torch.compiler.reset()
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
+
+
+sine = torch.compile(lambda x: x.sin())
+unit = min(seconds_to_compile(lambda: sine(torch.ones(64{device}))) for _ in range(3))
+bound = {units:g} * unit  # for a graph of this size
+cost = seconds_to_compile(step_of(compiled))"""
+
+
+def units_for(operations: int) -> float:
+    return 1 + operations / OPERATIONS_PER_UNIT
+
+
+class SlowCompile(CostKind):
+    name = "slow_compile"
+    title = "Slow compilation"
+    is_timed = True
+    default_floor = 5.0
+    part_noun = "line"
+    baseline_name = "bound"
+    script_figures = 'f"Compiling takes {cost:.1f} s, and the bound is {bound:.1f} s."'
+
+    def amount(self, value: float) -> str:
+        return duration(value)
+
+    def sentence(self, compiled: str, baseline: str) -> str:
+        return f"Compiling takes {compiled}, and the bound for a graph of its size is {baseline}"
+
+    def script_measurement(self, facts: ScriptFacts) -> str:
+        return _MEASUREMENT.format(units=units_for(facts.operations), device=', device="cuda"' * facts.on_gpu)
