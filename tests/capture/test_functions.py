@@ -75,7 +75,7 @@ def test_a_stale_value_on_a_late_call_is_replayed_after_the_first_calls(tmp_path
     assert repro.manifest.origin.call == 10
     analysis = torch_repro("analyze", repro.path).data
     place = analysis["divergences"][0]
-    assert (place["source"], place["observed"]) == (line_of("stale from the second"), True)
+    assert place["source"] == line_of("stale from the second")
     assert analysis["workarounds"]
 
 

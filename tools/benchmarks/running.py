@@ -91,12 +91,12 @@ class Corpus:
         source = (self.directory / "bugs" / f"{bug}.py").read_text()
         return ast.literal_eval(re.findall(rf"^{name} = (.*)", source, re.MULTILINE)[0])
 
-    def capture(self, bug: str, *arguments: str) -> tuple[Run, list[Path]]:
-        """With no flags. The repros are moved once they are written."""
-        place = self.work / "-".join([bug, *(argument.strip("-") for argument in arguments)])
+    def capture(self, bug: str, *arguments: str, flags: Sequence[str] = ()) -> tuple[Run, list[Path]]:
+        """The repros are moved once they are written."""
+        place = self.work / "-".join([bug, *(argument.strip("-") for argument in (*arguments, *flags))])
         log, moved = place / "capture.log", place / "moved"
         if not moved.exists():
-            run([*TORCH_REPRO, "capture", "--json", "--", *self.program(bug, *arguments)], log)
+            run([*TORCH_REPRO, "capture", "--json", *flags, "--", *self.program(bug, *arguments)], log)
             (place / "repros").rename(moved) if (place / "repros").exists() else moved.mkdir()
         return Run(None, 0, log.read_text()), sorted(path.parent for path in moved.glob("*/repro.yaml"))
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch._C._autograd import DeviceType
 from torch._inductor import scheduler, utils
 from torch._inductor.codegen.cpp import CppScheduling
 from torch._inductor.codegen.simd import SIMDScheduling
@@ -127,12 +128,13 @@ def following_compiler(mark: Mark) -> Iterator[None]:
 
 def empty_caches() -> contextlib.AbstractContextManager[Any]:
     """Hides every kernel that was built before. The precompiled headers stay."""
-    return utils.fresh_cache()
+    fresh: contextlib.AbstractContextManager[Any] = utils.fresh_cache()
+    return fresh
 
 
 def memory_events(profiler: Any, device: str, prefix: str) -> list[int | str]:
     """Gives, in order, the bytes of each allocation and release on a device, and the ranges named with `prefix`."""
-    wanted = torch.autograd.DeviceType.CPU if device == "cpu" else torch.autograd.DeviceType.CUDA
+    wanted = DeviceType.CPU if device == "cpu" else DeviceType.CUDA
     found: list[int | str] = []
     for event in sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns()):
         if event.name() == "[memory]" and event.device_type() == wanted:

@@ -38,7 +38,7 @@ class GpuStopwatch(Stopwatch):
     """The time between events in the GPU's stream, which the CPU runs ahead of."""
 
     def _now(self) -> Any:
-        event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        event = torch.cuda.Event(enable_timing=True)
         event.record()
         return event
 

@@ -5,7 +5,7 @@ import itertools
 
 import torch
 
-from torch_repro._failures.costs import Limit, Measurement, Part
+from torch_repro._failures.costs import Finding, Limit, Measurement, Part
 from torch_repro._torch.compat import profiling
 from torch_repro._torch.compat.profiling import Work
 from torch_repro._torch.worker.costs.steps import Step
@@ -25,7 +25,7 @@ def measure_memory(compiled: Step, eager: Step, device: str, limit: Limit) -> Me
     )
     held = _held_after(changes[: ours.index(max(ours))])
     parts = (Part(work.name, work.nodes, size, 0, work.backward) for work, size in held.most_common() if work)
-    finding = "over" if limit.is_exceeded(max(ours), max(theirs)) else "within"
+    finding: Finding = "over" if limit.is_exceeded(max(ours), max(theirs)) else "within"
     return Measurement(
         limit.kind,
         finding,
@@ -33,7 +33,7 @@ def measure_memory(compiled: Step, eager: Step, device: str, limit: Limit) -> Me
         max(theirs),
         tuple(parts),
         _thinned(ours),
-        _thinned(theirs),  # type: ignore[arg-type]
+        _thinned(theirs),
     )
 
 
