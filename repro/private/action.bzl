@@ -25,7 +25,7 @@ def _resource_set(tags, on_gpu):
         return _whole_machine
     return _gpu_resources if on_gpu else _resources
 
-def _run(ctx, arguments, inputs, outputs, message):
+def _run(ctx, arguments, inputs, outputs, message, tags = []):
     program = ctx.attr.program[ProgramInfo]
     on_gpu = exec_group_for(program.device) == "gpu"
     ctx.actions.run(
@@ -38,7 +38,7 @@ def _run(ctx, arguments, inputs, outputs, message):
         use_default_shell_env = program.host_environment or on_gpu,
         exec_group = exec_group_for(program.device),
         # Bazel passes tags on by itself only under --incompatible_allow_tags_propagation.
-        execution_requirements = {tag: "" for tag in ctx.attr.tags if tag.startswith("no-")},
+        execution_requirements = {tag: "" for tag in ctx.attr.tags + tags if tag.startswith("no-")},
         mnemonic = "TorchRepro" + ctx.attr.command.capitalize(),
         progress_message = message,
         resource_set = _resource_set(ctx.attr.tags, on_gpu),
@@ -59,11 +59,19 @@ def _minify(ctx, result, summary):
         _run(ctx, arguments, earlier, [out] + ([summary] if last else []), "Minifying %{{label}}, round {} of {}".format(index, rounds))
         earlier = [out]
 
+def _verdict(ctx):
+    release = ctx.attr._release[FlagInfo].value
+
+    # Each release has an output of its own, as Bazel's local cache holds one result for each output.
+    summary = ctx.actions.declare_file(ctx.label.name + ("." + release.rpartition("/")[2] if release else "") + ".json")
+    arguments = ["--json-file=" + summary.path] + (["--release=" + release] if release else [])
+    _run(ctx, arguments, [], [summary], "Running //" + ctx.label.package, ["no-remote", "no-sandbox"] if release else [])
+    return [DefaultInfo(files = depset([summary]))]
+
 def _action_impl(ctx):
-    summary = ctx.actions.declare_file(ctx.label.name + ".json")
     if ctx.attr.command == "verdict":
-        _run(ctx, ["--json-file=" + summary.path], [], [summary], "Running //" + ctx.label.package)
-        return [DefaultInfo(files = depset([summary]))]
+        return _verdict(ctx)
+    summary = ctx.actions.declare_file(ctx.label.name + ".json")
     result = ctx.actions.declare_directory(ctx.label.name)
     if ctx.attr.command == "minify":
         _minify(ctx, result, summary)
@@ -81,6 +89,7 @@ torch_repro_action = rule(
         "program": attr.label(executable = True, cfg = "target", providers = [ProgramInfo], doc = "The `program` target to run."),
         "rounds": attr.int(doc = "How many actions a minification is spread over."),
         "_queries": attr.label(default = "//repro:queries_per_round"),
+        "_release": attr.label(default = "//repro:release"),
     },
     exec_groups = EXEC_GROUPS,
 )

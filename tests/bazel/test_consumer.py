@@ -3,10 +3,12 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from bazel.harness import CPU, fetched, label, last_json, replace_in, run
+from support.releases import OWN, index  # noqa: F401
 from torch_repro._store.repro import Repro
 
 BROKEN, MENDED = "x.clone().t()", "x.t().contiguous()"
@@ -67,6 +69,30 @@ def test_a_runner_brings_its_own_torch(workspace):
     )
     assert last_json(workspace.tool("minify", target, "--json"))["ops_after"] == 1
     workspace.bazel("test", f"{target}.test")
+
+
+@pytest.mark.slow
+def test_each_verdict_of_a_bisection_is_a_cached_action(workspace, request):
+    path = workspace.capture("-m", "model.train", status=1)
+    request.getfixturevalue("index")
+    arguments = ("bisect", path, "--from", OWN, "--to", "3.0.0", "--json")
+    workspace.tool(*arguments)
+    summaries = sorted((workspace.root / "bazel-bin" / path).glob("*.verdict*.json"))
+    times = [summary.stat().st_mtime_ns for summary in summaries]
+    assert last_json(workspace.tool(*arguments))["verdicts"] == {OWN: "reproduced", "3.0.0": "reproduced"}
+    assert len(summaries) == 2 and [summary.stat().st_mtime_ns for summary in summaries] == times
+
+
+@pytest.mark.slow
+def test_dynamos_own_failure_has_the_same_targets(workspace):
+    shutil.copy(Path(__file__).parents[1] / "capture/programs/functions.py", workspace.root)
+    path = workspace.capture("functions.py", "cached")
+    (workspace.root / "functions.py").unlink()
+    result = last_json(workspace.tool("minify", path, "--json"))
+    assert result["lines_after"] < result["lines_before"]
+    assert "The minified form: reproduced" in workspace.bazel(
+        "test", "--test_output=all", f"{label(path)}.test"
+    )
 
 
 @pytest.mark.slow

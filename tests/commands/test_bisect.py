@@ -1,20 +1,18 @@
 import json
 import math
-import zipfile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.releases import OWN, index  # noqa: F401
 from targets.samples import write_files, write_minified
 from torch_repro._cli.main import main
 from torch_repro._commands import releases
 from torch_repro._commands.bisect import search
 from torch_repro._report.markdown import with_releases
-from torch_repro._workers.launch import installed_torch
 
 LETTERS = {"p": "passed", "r": "reproduced", "d": "different", "u": "unjudged", "i": "invalid"}
-OWN = releases.public_version(installed_torch())
 
 
 def searched(history):
@@ -64,33 +62,8 @@ def test_a_report_keeps_only_the_latest_result():
     assert "### Versions\n\n**Bisected over releases.** Two.\n\n```" in again
 
 
-@pytest.fixture
-def index(tmp_path, monkeypatch):
-    """An index for the real pip. Its releases are this Python's torch under other names, and one that is broken."""
-    (tmp_path / "index").mkdir()
-    relabelled = (
-        "import os, sys\n"
-        "sys.path.remove(os.path.dirname(os.path.dirname(__file__)))\n"
-        "del sys.modules['torch']\n"
-        "import torch\n"
-        "torch.__version__ = type(torch.__version__)({0!r})\n"
-    )
-    for version in ("2.9.0", OWN, "3.0.0.dev20270101", "3.0.0", "3.1.0"):
-        code = "raise ImportError('no libcudnn')" if "dev" in version else relabelled.format(version)
-        with zipfile.ZipFile(tmp_path / f"index/torch-{version}-py3-none-any.whl", "w") as wheel:
-            wheel.writestr("torch/__init__.py", code)
-            wheel.writestr("torch/version.py", f"__version__ = {version!r}")
-            info = f"torch-{version}.dist-info"
-            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{info}/RECORD", "")
-    variables = {"PIP_CONFIG_FILE": "/dev/null", "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": tmp_path / "index"}
-    for name, value in (variables | {"XDG_CACHE_HOME": tmp_path / "cache"}).items():
-        monkeypatch.setenv(name, str(value))
-    monkeypatch.delenv("PIP_CONSTRAINT", raising=False)
-
-
-def test_releases_are_installed_kept_and_judged_with_the_minified_form(index, tmp_path, capsys):
+@pytest.mark.usefixtures("index")
+def test_releases_are_installed_kept_and_judged_with_the_minified_form(tmp_path, capsys):
     fixed_in_3 = 'assert torch.__version__ >= "3" or exec(\'raise NotImplementedError("no lowering")\')'
     minified = write_minified(write_files(tmp_path / "x", "1 / 0"), fixed_in_3)
     (minified.path / "report.md").write_text("### Versions\n")
@@ -110,6 +83,7 @@ def test_releases_are_installed_kept_and_judged_with_the_minified_form(index, tm
     ("oldest", "newest", "says"),
     [("2.9.0", "3.0.0", "--from 2.9.0 is not among"), ("3.1.0", "3.0.0", "must be an older release")],
 )
-def test_a_bad_range_gets_a_sentence(index, tmp_path, capsys, oldest, newest, says):
+@pytest.mark.usefixtures("index")
+def test_a_bad_range_gets_a_sentence(tmp_path, capsys, oldest, newest, says):
     assert main(["bisect", str(write_files(tmp_path / "x").path), "--from", oldest, "--to", newest]) == 2
     assert says in capsys.readouterr().err

@@ -44,7 +44,8 @@ class Failed:
     message: str
 
 
-def build(client: Client, labels: Sequence[str], *flags: str) -> dict[str, Built | Failed]:
+def build(client: Client, labels: Sequence[str], *flags: str, suffix: str = "") -> dict[str, Built | Failed]:
+    """`suffix` is what the name of each summary has after its target's name."""
     with scratch() as directory:
         log = _Log(directory / "events.json")
         client.announce("build", *flags, *labels)
@@ -62,7 +63,7 @@ def build(client: Client, labels: Sequence[str], *flags: str) -> dict[str, Built
             for line in process.stdout or ():
                 log.show(line.rstrip("\n"))
         events = log.events()
-        return {label: _outcome(label, events, log.errors) for label in labels}
+        return {label: _outcome(label, suffix, events, log.errors) for label in labels}
 
 
 class _Log:
@@ -122,14 +123,16 @@ def _execution_root(events: list[dict[str, Any]]) -> Path | None:
     return next((Path(e["workspaceInfo"]["localExecRoot"]) for e in events if "workspaceInfo" in e), None)
 
 
-def _outcome(label: str, events: list[dict[str, Any]], errors: dict[str, ActionError]) -> Built | Failed:
+def _outcome(
+    label: str, suffix: str, events: list[dict[str, Any]], errors: dict[str, ActionError]
+) -> Built | Failed:
     def target_events(kind: str) -> list[dict[str, Any]]:
         return [event for event in events if event["id"].get(kind, {}).get("label", "").lstrip("@") == label]
 
     package, _, name = label.partition(":")
     root = _execution_root(events)
     if root and any(event.get("completed", {}).get("success") for event in target_events("targetCompleted")):
-        wanted = f"{package}/{name}.json".lstrip("/")
+        wanted = f"{package}/{name}{suffix}.json".lstrip("/")
         files = (file for event in events for file in event.get("namedSetOfFiles", {}).get("files", ()))
         summary = root.joinpath(*next(file["pathPrefix"] for file in files if file["name"] == wanted), wanted)
         return Built(json.loads(summary.read_text()), summary.with_name(name))

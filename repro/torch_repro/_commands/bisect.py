@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from torch_repro._bazel.client import Client
 from torch_repro._commands import releases
 from torch_repro._commands.forms import runnable_forms
 from torch_repro._commands.toolchains import verdict_on_release
@@ -81,8 +82,13 @@ def _from_the_middle(low: int, high: int) -> list[int]:
     return sorted(range(low + 1, high), key=lambda position: abs(2 * position - low - high))
 
 
-def bisect(repro: Repro, oldest: str, newest: str, say: Callable[[str], None]) -> Bisection:
-    """Bisects with the minified form if there is a fresh one, and adds the result to its report."""
+def bisect(
+    repro: Repro, oldest: str, newest: str, say: Callable[[str], None], client: Client | None = None
+) -> Bisection:
+    """Bisects with the minified form if there is a fresh one, and adds the result to its report.
+
+    `client` is the Bazel that started this command, if one did.
+    """
     name, form = next(iter(runnable_forms(repro, say).items()))
     candidates = _releases_between(*map(releases.public_version, (oldest, newest)))
     say(f"Running the {name} form on some of these {len(candidates)} releases: {_abridged(candidates)}.")
@@ -90,7 +96,7 @@ def bisect(repro: Repro, oldest: str, newest: str, say: Callable[[str], None]) -
         say(note)
 
     def judge(release: str) -> Value:
-        verdict = verdict_on_release(form, release, say)
+        verdict = verdict_on_release(repro, release, client, say)
         detail = "." if verdict.value in ("reproduced", "passed") else f": {verdict.detail}"
         say(f"torch {release}: {verdict.value}{detail}")
         return verdict.value

@@ -9,7 +9,7 @@ from torch_repro._bazel.build import Built, Failed, build
 from torch_repro._bazel.client import Client
 from torch_repro._bazel.packages import label_of
 from torch_repro._commands import releases
-from torch_repro._commands.forms import FormVerdicts, run_each_form
+from torch_repro._commands.forms import FormVerdicts, run_each_form, runnable_forms
 from torch_repro._commands.run import run
 from torch_repro._errors import CannotJudge, ReproError, as_repro_error
 from torch_repro._failures.verdict import Observation, Verdict
@@ -37,20 +37,39 @@ def verdicts_on_toolchain(
     return [_read_verdict(results[target]) if isinstance(target, str) else target for target in targets]
 
 
-def verdict_on_release(repro: Repro, release: str, say: Callable[[str], None]) -> Verdict:
-    """Judges a repro with this Python and the user's libraries, but with another release of torch."""
-    if release == releases.public_version(installed_torch()):
-        return run(repro)
-    if not releases.is_installed(release):
-        say(f"Installing torch {release}.")
+def verdict_on_release(
+    repro: Repro, release: str, client: Client | None, say: Callable[[str], None]
+) -> Verdict:
+    """Judges a repro's smallest form with the user's libraries, but with another release of torch.
+
+    With a `client`, that is a cached action of the repro's target, if it has one.
+    """
+    target = client and _verdict_target(repro, client)
+    is_action = client is not None and isinstance(target, str)
+    own = repro.manifest.toolchain.torch if is_action else installed_torch()
     try:
-        verdict = _judge_with_packages(repro, releases.install(release))
+        if release != releases.public_version(own) and not releases.is_installed(release):
+            say(f"Installing torch {release}.")
+        packages = None if release == releases.public_version(own) else releases.install(release)
+        if client and isinstance(target, str):
+            flags = [f"--{client.workspace.rules}:release={packages}"] if packages else []
+            built = build(client, [target], *flags, suffix=f".{release}" if packages else "")
+            verdicts = _read_verdict(built[target])
+            verdict = verdicts.minified or verdicts.deciding
+        else:
+            verdict = verdict_with_packages(repro, packages)
     except CannotJudge as error:
         return _unjudged(str(error))
     used = verdict.observation.toolchain
     if used and releases.public_version(used.torch) != release:
         return _unjudged(f"Python imported torch {used.torch} in its place.")
     return verdict
+
+
+def verdict_with_packages(repro: Repro, packages: Path | None) -> Verdict:
+    """Judges a repro's smallest form, with the packages in this directory ahead of this Python's own."""
+    form = next(iter(runnable_forms(repro, lambda note: None).values()))
+    return _judge_with_packages(form, packages) if packages else run(form)
 
 
 def _judge_with_packages(repro: Repro, packages: Path) -> Verdict:

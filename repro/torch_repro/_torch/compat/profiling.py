@@ -126,10 +126,14 @@ def following_compiler(mark: Mark) -> Iterator[None]:
         yield
 
 
-def empty_caches() -> contextlib.AbstractContextManager[Any]:
-    """Hides every kernel that was built before. The precompiled headers stay."""
-    fresh: contextlib.AbstractContextManager[Any] = utils.fresh_cache()
-    return fresh
+@contextlib.contextmanager
+def empty_caches() -> Iterator[None]:
+    """Hides every kernel that was built before.
+
+    The precompiled headers stay, and are always used: without them, the smallest graph takes several times as long.
+    """
+    with utils.fresh_cache(), torch._inductor.config.patch(cpp_cache_precompile_headers=True):
+        yield
 
 
 def memory_events(profiler: Any, device: str, prefix: str) -> list[int | str]:
