@@ -1,6 +1,7 @@
 """The user's path in a monorepo, whose bug needs a custom op from one of its own libraries."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -74,7 +75,11 @@ def test_a_runner_brings_its_own_torch(workspace):
 @pytest.mark.slow
 def test_each_verdict_of_a_bisection_is_a_cached_action(workspace, request):
     path = workspace.capture("-m", "model.train", status=1)
+    # The index comes with a cache directory of its own, and Bazel must still be found there.
+    installed = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rules_repro")
     request.getfixturevalue("index")
+    (cache := Path(os.environ["XDG_CACHE_HOME"])).mkdir()
+    (cache / "rules_repro").symlink_to(installed)
     arguments = ("bisect", path, "--from", OWN, "--to", "3.0.0", "--json")
     workspace.tool(*arguments)
     summaries = sorted((workspace.root / "bazel-bin" / path).glob("*.verdict*.json"))

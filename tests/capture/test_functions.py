@@ -125,3 +125,11 @@ def test_no_outside_effect_is_repeated_and_each_is_named(tmp_path):
 def test_no_accuracy_compares_nothing(tmp_path):
     done = captured_and_gone(tmp_path, "cached", "--no-accuracy")
     assert (done.status, [function["checked"] for function in done.data["functions"]]) == (0, [0])
+
+
+def test_a_graph_with_numpy_calls_is_saved_and_its_fault_is_filed_once(tmp_path):
+    done = capture(tmp_path, PROGRAM.with_name("with_numpy.py"))
+    (repro,) = done.repros
+    assert (repro.manifest.stage, repro.manifest.verified, done.reasons) == ("dynamo", True, [])
+    assert repro.manifest.signature.causes[0].ops == ("relu",)
+    assert "linalg" in repro.source

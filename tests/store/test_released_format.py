@@ -7,10 +7,13 @@ import torch
 
 import torch_repro
 from support.commands import TESTS, python
+from torch_repro._failures.costs import Limit
+from torch_repro._replay.stored import case_of, limit_of, source_case_of
 from torch_repro._store.repro import Repro
 
 FORMAT_1 = TESTS / "fixtures/format_1"
 FORMAT_2 = TESTS / "fixtures/format_2"
+SOURCE, COST = TESTS / "fixtures/format_2_source", TESTS / "fixtures/format_2_cost"
 
 
 def test_format_1_opens_whole():
@@ -42,3 +45,17 @@ def test_format_2_opens_whole():
 @pytest.mark.parametrize("stored", [FORMAT_1, pytest.param(FORMAT_2, marks=pytest.mark.slow)], ids=["1", "2"])
 def test_each_format_runs_by_itself(tmp_path, stored):
     assert python(shutil.copytree(stored, tmp_path / "moved") / "repro.py").status == 10
+
+
+def test_format_2_of_the_stage_source_opens_whole():
+    repro = Repro.open(SOURCE)
+    assert repro.digest == repro.manifest.verified_digest
+    case, minified = map(source_case_of, (repro, repro.fresh_minified()))
+    assert (len(case.blobs), len(case.compiled_calls), minified.line_count) == (5, 1, 12)
+
+
+def test_format_2_of_a_cost_opens_whole():
+    repro = Repro.open(COST)
+    assert repro.digest == repro.manifest.verified_digest
+    assert (repro.manifest.kind, limit_of(repro.manifest)) == ("slow", Limit("slow", 1.25, 0.0005))
+    assert case_of(repro).op_count == 4

@@ -26,7 +26,7 @@ from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._reduce.graph.reduction import Reduction, reduce
 from torch_repro._reduce.graph.scrubbing import NumberHidingOracle, private_parts, with_synthetic_values
 from torch_repro._replay import stored
-from torch_repro._replay.filing import name_for, relative_roots
+from torch_repro._replay.filing import minified_manifest, name_for
 from torch_repro._replay.tasks import ReadToolchain
 from torch_repro._report.disclosure import disclosure
 from torch_repro._report.minified import MinifiedWriter
@@ -35,7 +35,7 @@ from torch_repro._search.problem import require_reproduced
 from torch_repro._source.case import SourceCase
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish_over, scratch
-from torch_repro._store.manifest import Cause, Manifest, Minified, Origin
+from torch_repro._store.manifest import Cause, Manifest, Minified
 from torch_repro._store.repro import MANIFEST, MINIFIED, OTHERS, Repro
 from torch_repro._workers.launch import installed_torch
 from torch_repro._workers.pool import Workers
@@ -359,37 +359,19 @@ class _Minification:
         causes = failure.signature.causes
         if scrub:
             causes = tuple(dict.fromkeys(Cause(cause.ops, around=cause.around) for cause in causes))
+        record = Minified(
+            parent=self.repro.stable_digest,
+            complete=complete,
+            queries=problem.queries,
+            ops_before=self.case.op_count,
+            ops_after=case.op_count,
+            bytes_before=self.case.tensor_bytes,
+            scrubbed=scrub,
+            standalone=standalone,
+        )
+        manifest = minified_manifest(self.repro, verdict, record, imports, place)
         return replace(
-            parent,
-            kind=failure.kind,
-            summary=failure.summary,
-            signature=replace(failure.signature, causes=causes),
-            # The replay had the limit for seeing it again, and the manifest holds that of the capture.
-            cost=failure.cost
-            and parent.cost
-            and replace(parent.cost, compiled=failure.cost.compiled, baseline=failure.cost.baseline),
-            verified=True,
-            expect="fail",
-            owner="" if scrub else parent.owner,
-            upstream_issue="" if scrub else parent.upstream_issue,
-            workaround="" if scrub else parent.workaround,
-            notes=(),
-            origin=Origin(),
-            attempts=problem.attempts,
-            suspects=(),
-            toolchain=verdict.observation.toolchain or parent.toolchain,
-            imports=imports,
-            import_roots=relative_roots(self.repro.import_roots, place) if imports and not scrub else (),
-            minified=Minified(
-                parent=self.repro.stable_digest,
-                complete=complete,
-                queries=problem.queries,
-                ops_before=self.case.op_count,
-                ops_after=case.op_count,
-                bytes_before=self.case.tensor_bytes,
-                scrubbed=scrub,
-                standalone=standalone,
-            ),
+            manifest, signature=replace(failure.signature, causes=causes), attempts=problem.attempts
         )
 
 

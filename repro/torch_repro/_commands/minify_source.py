@@ -23,7 +23,7 @@ from torch_repro._reduce.source.reduction import (
 )
 from torch_repro._reduce.source.scrubbing import holds_data, scrubbed
 from torch_repro._replay import stored
-from torch_repro._replay.filing import relative_roots, write_repro
+from torch_repro._replay.filing import minified_manifest, write_repro
 from torch_repro._replay.tasks import ReadToolchain
 from torch_repro._report.markdown import source_report_text
 from torch_repro._report.minified import UNVERIFIED, place_for_scripts
@@ -34,7 +34,7 @@ from torch_repro._search.journal import JOURNAL, Journal, journal_key
 from torch_repro._search.problem import require_reproduced
 from torch_repro._source.case import EXPORT, SourceCase
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.manifest import Manifest, Minified, Origin
+from torch_repro._store.manifest import Manifest, Minified
 from torch_repro._store.repro import MINIFIED, REPORT, STANDALONE, STORAGES, Repro
 
 # A cut can make a loop endless. This is each phase's limit, unless --timeout gives another.
@@ -139,30 +139,16 @@ class SourceMinification:
         parent, failure, scrub = self.repro.manifest, verdict.failure, self.scrub
         assert failure
         imports = tuple(name for name in parent.imports if name in (*case.imports, *case.libraries))
-        return replace(
-            parent,
-            summary=failure.summary,
-            signature=failure.signature,
-            verified=True,
-            expect="fail",
-            owner="" if scrub else parent.owner,
-            upstream_issue="" if scrub else parent.upstream_issue,
-            workaround="" if scrub else parent.workaround,
-            notes=(),
-            origin=Origin(),
-            suspects=() if failure.traits.is_wrong_result else failure.suspects,
-            toolchain=verdict.observation.toolchain or parent.toolchain,
-            imports=imports,
-            import_roots=relative_roots(self.repro.import_roots, self.out) if imports and not scrub else (),
-            minified=Minified(
-                parent=self.repro.stable_digest,
-                complete=complete,
-                queries=problem.queries,
-                ops_before=0,
-                ops_after=0,
-                bytes_before=self.case.tensor_bytes,
-                scrubbed=scrub,
-                lines_before=self.case.line_count,
-                lines_after=case.line_count,
-            ),
+        record = Minified(
+            parent=self.repro.stable_digest,
+            complete=complete,
+            queries=problem.queries,
+            ops_before=0,
+            ops_after=0,
+            bytes_before=self.case.tensor_bytes,
+            scrubbed=scrub,
+            lines_before=self.case.line_count,
+            lines_after=case.line_count,
         )
+        manifest = minified_manifest(self.repro, verdict, record, imports, self.out)
+        return replace(manifest, suspects=() if failure.traits.is_wrong_result else failure.suspects)

@@ -15,12 +15,13 @@ from torch_repro._case.printer import print_case, print_function
 from torch_repro._errors import ReproError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.kinds import KINDS
+from torch_repro._failures.verdict import Verdict
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._replay.refilling import refill
 from torch_repro._source.case import SourceCase, parse_source_case, print_source_case
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.files import publish, scratch
-from torch_repro._store.manifest import FORMAT, Manifest, Toolchain
+from torch_repro._store.manifest import FORMAT, Manifest, Minified, Origin, Toolchain
 from torch_repro._store.repro import MANIFEST, Repro
 from torch_repro._targets import write_targets
 
@@ -45,6 +46,36 @@ def manifest_for(
         timeout=timeout if failure.traits.is_timeout else None,
         suspects=failure.suspects,
         toolchain=toolchain,
+    )
+
+
+def minified_manifest(
+    parent: Repro, verdict: Verdict, record: Minified, imports: tuple[str, ...], place: Path
+) -> Manifest:
+    """Builds the manifest of a result of `minify`, which will be at `place`. A scrubbed one loses the user's notes."""
+    failure, manifest = verdict.failure, parent.manifest
+    assert failure
+    if record.scrubbed:
+        manifest = replace(manifest, owner="", upstream_issue="", workaround="")
+    # The replay had the limit for seeing a cost again, and the manifest keeps that of the capture.
+    cost = failure.cost and replace(
+        manifest.cost or failure.cost, compiled=failure.cost.compiled, baseline=failure.cost.baseline
+    )
+    return replace(
+        manifest,
+        kind=failure.kind,
+        summary=failure.summary,
+        signature=failure.signature,
+        cost=cost,
+        verified=True,
+        expect="fail",
+        notes=(),
+        origin=Origin(),
+        suspects=(),
+        toolchain=verdict.observation.toolchain or manifest.toolchain,
+        imports=imports,
+        import_roots=relative_roots(parent.import_roots, place) if imports and not record.scrubbed else (),
+        minified=record,
     )
 
 

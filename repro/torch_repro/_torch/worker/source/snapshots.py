@@ -69,9 +69,12 @@ def snapshot(value: Any, seen: dict[int, tuple[Any, Snapshot]], depth: int = 0) 
     copy = Snapshot(_Described("an object"))
     seen[id(value)] = (value, copy)
     if depth < _MOST_DEPTH:
-        parts = _read(value := compiled_calls.uncompiled(value), copy)
-        if type(value).__module__ == CASE_MODULE and isinstance(value, dict | list | set):
-            parts |= _attributes(value)
+        parts = {}
+        # An object may be only half made, by the program or by a reduction. It is then alike in both runs.
+        with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+            parts = _read(value := compiled_calls.uncompiled(value), copy)
+            if type(value).__module__ == CASE_MODULE and isinstance(value, dict | list | set):
+                parts |= _attributes(value)
         copy.parts = {code: snapshot(part, seen, depth + 1) for code, part in parts.items()}
     return copy
 
