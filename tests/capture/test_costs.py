@@ -81,3 +81,11 @@ def test_each_threshold_is_a_flag(tmp_path):
     ]
     done = capture(tmp_path, PROGRAM, flags=flags)
     assert (done.status, done.repros, len(done.data["costs"])) == (0, [], 12)
+
+
+@pytest.mark.slow
+def test_a_workaround_for_a_cost_is_measured_without_the_flag(repros, tmp_path):
+    (workaround := tmp_path / "nothing.py").write_text("")
+    flags = ["--no-accuracy", "--no-baseline", "--apply", workaround]
+    done = capture(repros["slow"].path.parent, PROGRAM, flags=flags)
+    assert (done.status, "the program still fails" in done.stdout) == (10, True)

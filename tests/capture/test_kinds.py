@@ -34,7 +34,7 @@ def test_a_wrong_result_is_known_by_its_line(job):
 
 
 def test_a_suppressed_error_is_captured_and_equal_ones_make_one_directory(job):
-    manifest = only(job, "compile_error").manifest
+    manifest = only(job, "compile_error", "relu").manifest
     assert (manifest.signature.type, manifest.origin.graph) == ("CppCompileError", 4)
 
 
@@ -71,7 +71,8 @@ def test_an_error_in_tracing_is_saved_as_source(job):
 
 
 def test_a_failure_that_is_not_the_compilers_is_named_and_not_saved(job):
-    (own,) = job.reasons
+    own, unsteady = job.reasons
+    assert "`result` differs from one run to the next" in unsteady
     assert "the program's own" in own
     assert line_of("the user's own error") in own
     assert len(job.repros) == 5 + 3 * bugs.HAS_THEM

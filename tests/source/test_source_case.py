@@ -36,6 +36,7 @@ def test_a_formatted_file_keeps_its_lines_and_prints_back_to_the_same_case():
     assert "    return x.add(1)  # app/model.py:4, app/model.py:9\n" in case.text
     assert (case.blobs, case.tensor_bytes, case.line_count, case.device) == ([DIGEST], 12, 6, "cpu")
     assert parse_source_case(print_source_case(case, "Another title."), State()) == case
+    assert parse_source_case(TEXT.replace("\n", "  \n"), State()) == case
     assert case.on_device("cuda:0").device == "cuda"
 
 

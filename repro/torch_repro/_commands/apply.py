@@ -18,6 +18,7 @@ from torch_repro._progress import Progress
 from torch_repro._report.analysis.summary import DATA, workaround_file
 from torch_repro._store import limits
 from torch_repro._store.files import read_text, scratch
+from torch_repro._store.manifest import Manifest
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.manifest_yaml import read_manifest
 from torch_repro._store.repro import ANALYSIS, MANIFEST, Repro, find_repros
@@ -48,7 +49,13 @@ def capture_applying(
     The baseline runs first, so that the files that the program leaves behind are from the run with the workaround.
     """
     workaround = _workaround_at(path)
-    options = replace(options, failed_before=_failing_calls(workaround, options.out))
+    failing = _failing_manifests(workaround, options.out)
+    options = replace(
+        options,
+        failed_before=frozenset(manifest.origin.call for manifest in failing if manifest.origin.call),
+        # Without a measurement, a cost that is still there would read as no failure.
+        performance=options.performance or any(manifest.cost for manifest in failing),
+    )
     with scratch() as work:
         (before := work / "before").mkdir()
         (after := work / "after").mkdir()
@@ -79,20 +86,14 @@ def capture_applying(
         )
 
 
-def _failing_calls(workaround: Path, out: Path) -> frozenset[int]:
-    """Returns the numbers of the calls that are known to fail.
-
-    They come from the repro whose analysis holds the workaround, or else from the repros of earlier captures in
-    `out`.
-    """
+def _failing_manifests(workaround: Path, out: Path) -> list[Manifest]:
+    """Returns the manifest of the repro whose analysis holds the workaround, or else those of the repros in `out`."""
     repro_directory = workaround.absolute().parent.parent
-    calls = set()
+    manifests = []
     for path in [repro_directory] if (repro_directory / MANIFEST).exists() else find_repros(out):
         with contextlib.suppress(ReproError):
-            manifest = read_manifest(path / MANIFEST)
-            if manifest.expect == "fail" and manifest.origin.call:
-                calls.add(manifest.origin.call)
-    return frozenset(calls)
+            manifests.append(read_manifest(path / MANIFEST))
+    return [manifest for manifest in manifests if manifest.expect == "fail"]
 
 
 def _workaround_at(path: Path) -> Path:

@@ -16,7 +16,7 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 
 _ORIGINS = "origins"
-_ORIGIN_COMMENT = re.compile(r"# (.+:\d+)")
+_ORIGIN_COMMENT = re.compile(r"# (.+:\d+)\s*")
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
