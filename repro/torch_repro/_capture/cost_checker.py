@@ -44,21 +44,30 @@ class CostChecker:
             self._builder.summary.costs.append(
                 GraphCost(*call.id, prepared.snapshot.rank, limit.kind, measured.compiled, measured.baseline)
             )
-            if measured.finding == "within" or not self._confirm(prepared, limit):
-                self._check_parts(prepared, measured, limit)
+            self._file(prepared, measured, limit)
 
-    def _check_parts(self, prepared: PreparedCall, measured: Measurement, limit: Limit) -> None:
-        if not (groups := costly_nodes(measured, limit)):
+    def _file(self, prepared: PreparedCall, measured: Measurement, limit: Limit) -> None:
+        parts_first = COST_KINDS[limit.kind].prefers_parts
+        if parts_first and self._confirm_parts(prepared, measured, limit):
             return
+        if not (measured.finding != "within" and self._confirm(prepared, limit)) and not parts_first:
+            self._confirm_parts(prepared, measured, limit)
+
+    def _confirm_parts(self, prepared: PreparedCall, measured: Measurement, limit: Limit) -> bool:
+        if not (groups := costly_nodes(measured, limit)):
+            return False
         call, inlined = prepared.call, Inlined.of(prepared.case)
         workers = self._checker.workers_for(call.launch, prepared.snapshot)
         trace = workers.call(RecordValues(SerializedCase.of(inlined.case, Blobs((call.directory,)))))
         whole = COST_KINDS[limit.kind].summary(measured.compiled, measured.baseline)
         note = f"This repro is a part of its graph. In the whole graph: {whole}."
+        found = False
         for names in groups:
             part = inlined.restored(lines_with(inlined.case, trace, names))
             if part.graph.nodes and part.op_count < prepared.case.op_count:
-                self._confirm(self._checker.prepare(call, replace(prepared.snapshot, case=part)), limit, note)
+                alone = self._checker.prepare(call, replace(prepared.snapshot, case=part))
+                found |= self._confirm(alone, limit, note)
+        return found
 
     def _confirm(self, prepared: PreparedCall, limit: Limit, *notes: str) -> bool:
         options = ReplayOptions(limits=(limit,))

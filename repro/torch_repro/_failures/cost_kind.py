@@ -24,6 +24,8 @@ class CostKind(FailureKind):
     # What a `Part` of a measurement is, and what the cost is compared with.
     part_noun = "kernel"
     baseline_name = "eager"
+    # Each replay of the whole graph would take long, so a part that is over the limit alone is the better repro.
+    prefers_parts = False
     # An f-string for the script, which prints `cost` and the variable that `baseline_name` names.
     script_figures: str
 

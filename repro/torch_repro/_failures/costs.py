@@ -70,6 +70,7 @@ class Measurement:
 
     parts: where the cost arises, the largest loss first.
     compiled_levels, eager_levels: for memory, the bytes that are in use after each allocation and release.
+    units: for a compile time, the bound as a multiple of the smallest graph's time.
     """
 
     kind: KindName
@@ -79,6 +80,7 @@ class Measurement:
     parts: tuple[Part, ...] = ()
     compiled_levels: tuple[int, ...] = ()
     eager_levels: tuple[int, ...] = ()
+    units: float = 0.0
 
     @property
     def loss(self) -> float:

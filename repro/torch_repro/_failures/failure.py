@@ -18,7 +18,7 @@ class Failure:
     in_gradient: the first wrong value is a gradient, and no output is wrong.
     message: the first line of an error's message, with its paths shortened.
     lacks_check_str: it is an error without the text that the repro's `check_str` asks for.
-    cost: what was measured, if the failure is a cost.
+    cost, units: what was measured, if the failure is a cost.
     """
 
     kind: KindName
@@ -31,6 +31,7 @@ class Failure:
     message: str = ""
     lacks_check_str: bool = False
     cost: Cost | None = None
+    units: float = 0.0
 
     @property
     def traits(self) -> FailureKind:

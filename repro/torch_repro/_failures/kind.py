@@ -19,7 +19,7 @@ class ScriptFacts:
     tolerance: the keyword arguments for `torch.testing.assert_close`, as source code.
     error_text: a part of the error's message, as a string literal.
     after_child: the last statement of a check with a child process, reached if that did not show the failure.
-    limit, operations, on_gpu: for a cost, when it is too high, the graph's size, and where it runs.
+    limit, units, on_gpu: for a cost, when it is too high, the `units` of its measurement, and where it runs.
     """
 
     call: str
@@ -30,7 +30,7 @@ class ScriptFacts:
     error_text: str
     after_child: str
     limit: Limit | None = None
-    operations: int = 0
+    units: float = 0.0
     on_gpu: bool = False
 
 

@@ -4,9 +4,6 @@ from torch_repro._failures.cost_kind import CostKind
 from torch_repro._failures.kind import ScriptFacts
 from torch_repro._words import duration
 
-# A graph may take as long to compile as `x.sin()` does, and that long again for this many operations.
-OPERATIONS_PER_UNIT = 4
-
 _MEASUREMENT = """\
 torch.compiler.config.force_disable_caches = True
 
@@ -24,15 +21,12 @@ bound = {units:g} * unit  # for a graph of this size
 cost = seconds_to_compile(step_of(compiled))"""
 
 
-def units_for(operations: int) -> float:
-    return 1 + operations / OPERATIONS_PER_UNIT
-
-
 class SlowCompile(CostKind):
     name = "slow_compile"
     title = "Slow compilation"
     is_timed = True
-    default_floor = 5.0
+    default_floor = 3.0
+    prefers_parts = True
     part_noun = "line"
     baseline_name = "bound"
     script_figures = 'f"Compiling takes {cost:.1f} s, and the bound is {bound:.1f} s."'
@@ -44,4 +38,4 @@ class SlowCompile(CostKind):
         return f"Compiling takes {compiled}, and the bound for a graph of its size is {baseline}"
 
     def script_measurement(self, facts: ScriptFacts) -> str:
-        return _MEASUREMENT.format(units=units_for(facts.operations), device=', device="cuda"' * facts.on_gpu)
+        return _MEASUREMENT.format(units=facts.units, device=', device="cuda"' * facts.on_gpu)

@@ -24,15 +24,7 @@ def check_text(case: Case, failure: Failure, manifest: Manifest, printed: str, *
     """
     tolerance = _tolerance(case, failure.gap, exact)
     # Importing Inductor may ask for the GPU, and CUDA cannot be used in a fork after that.
-    return _check(
-        failure,
-        manifest,
-        "run(compiled)",
-        tolerance,
-        printed,
-        forks=case.device == "cpu",
-        operations=case.op_count,
-    )
+    return _check(failure, manifest, "run(compiled)", tolerance, printed, forks=case.device == "cpu")
 
 
 def kernel_check_text(failure: Failure, manifest: Manifest) -> str:
@@ -46,14 +38,7 @@ def error_check_text(failure: Failure, manifest: Manifest, call: str, printed: s
 
 
 def _check(
-    failure: Failure,
-    manifest: Manifest,
-    call: str,
-    tolerance: str,
-    printed: str,
-    *,
-    forks: bool,
-    operations: int = 0,
+    failure: Failure, manifest: Manifest, call: str, tolerance: str, printed: str, *, forks: bool
 ) -> str:
     is_repeated = manifest.attempts > 1
     facts = ScriptFacts(
@@ -69,7 +54,7 @@ def _check(
         if is_repeated
         else "sys.exit(11 if child.exitcode else 0)",
         limit=limit_of(manifest),
-        operations=operations,
+        units=failure.units,
         on_gpu=not forks,
     )
     check = failure.traits.script_check(facts)

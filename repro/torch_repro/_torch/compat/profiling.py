@@ -45,6 +45,7 @@ class KernelFollower:
     def __init__(self) -> None:
         self.mark: Mark | None = None
         self.operations = 0
+        self.kernel_sources: set[str] = set()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -54,6 +55,7 @@ class KernelFollower:
             self.operations += sum(map(_computes, module.graph.nodes))
             kernels.clear()
             compiled = compile()
+            self.kernel_sources.update(kernel.source for kernel in kernels)
             nodes = {kernel.name: kernel.nodes for kernel in kernels}
             work_in = functools.cache(
                 functools.partial(_work_by_line, nodes, bool(keywords.get("is_backward")))

@@ -67,4 +67,5 @@ REPEATED_FOR_COSTS: tuple[GraphPass, ...] = (
     nodes.remove_operations,
     subgraphs.inline_subgraphs,
     tensors.generate_values,
+    tensors.make_plain,
 )

@@ -73,7 +73,7 @@ def _measure(loaded: Loaded, limits: Sequence[Limit]) -> tuple[Measurement, ...]
             seconds[None] = max(seconds[None] - again.stop()[None], 0.0)
         eager = EagerStep(loaded)
         return tuple(
-            compile_time_of(loaded.case, seconds, unit, follower.operations, limit)
+            compile_time_of(loaded.case, seconds, unit, follower, limit)
             if limit.kind == _OF_COMPILING
             else _OF_CALLS[limit.kind](compiled, eager, device, limit)
             for limit in limits
@@ -96,6 +96,7 @@ def _failure(case: Case, measured: Measurement, limit: Limit) -> Failure:
         "\n".join([summary, *lines]),
         (tuple(node.name for node in nodes),) if nodes else (),
         cost=Cost(_rounded(measured.compiled), _rounded(measured.baseline), limit.max_ratio, limit.floor),
+        units=measured.units,
     )
 
 
