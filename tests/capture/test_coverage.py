@@ -66,7 +66,8 @@ for step in range(1, 7):
 
 
 def test_a_recomputation_is_no_error_and_does_not_use_up_a_check(tmp_path):
-    done = capture(tmp_path, "-c", CHECKPOINTED, flags=["--calls", 2, "--watch-nan"])
+    (program := tmp_path / "job.py").write_text(CHECKPOINTED)
+    done = capture(tmp_path / "out", program, flags=["--calls", 2, "--watch-nan"])
     found = [(repro.manifest.kind, repro.manifest.origin.call) for repro in done.repros]
     assert (found, done.reasons) == ([("accuracy", 11)], []), done.stderr
     assert [(graph["checked"], graph["calls"]) for graph in done.data["coverage"]] == [(3, 12)] * 2

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support import bugs
 from support.commands import capture, python, torch_repro
 
 PROGRAM = Path(__file__).with_name("programs") / "functions.py"
@@ -83,7 +84,7 @@ def test_a_stale_value_on_a_late_call_is_replayed_after_the_first_calls(tmp_path
     ("scenario", "kind", "error"),
     [
         ("skipped_handler", "runtime_error", "_LinAlgError"),
-        ("suppressed", "compile_error", "TorchRuntimeError"),
+        pytest.param("suppressed", "compile_error", "TorchRuntimeError", marks=bugs.needed),
     ],
 )
 def test_an_error_that_the_program_would_have_caught_is_not_its_own(tmp_path, scenario, kind, error):

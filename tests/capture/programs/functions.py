@@ -1,6 +1,6 @@
 """Compiled functions that Dynamo itself gets wrong, and healthy ones that only look as if it did.
 
-The faults are behaviour that torch documents, so that they are there in every release.
+Most faults are behaviour that torch documents, so that they are there in every release.
 """
 
 import functools
