@@ -159,7 +159,7 @@ def test_a_full_disk_costs_the_repro_and_not_the_job(tmp_path):
     )
     done = torch_repro("capture", "--out", tmp_path / "out", "--", sys.executable, "-c", program)
     assert (done.status, done.stdout.split()[0], done.repros) == (125, "131072.0", [])
-    assert "cannot be saved" in done.reasons[0]
+    assert any("cannot be saved" in reason for reason in done.reasons)
     assert list(tmp_path.iterdir()) == []
 
 

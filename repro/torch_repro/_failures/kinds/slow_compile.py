@@ -10,9 +10,9 @@ torch.compiler.config.force_disable_caches = True
 
 def seconds_to_compile(step):
     torch.compiler.reset()
-    start = time.perf_counter()
+    start = sum(os.times()[:4])  # Processor time, with that of the C++ compiler.
     step()
-    return time.perf_counter() - start
+    return sum(os.times()[:4]) - start
 
 
 sine = torch.compile(lambda x: x.sin())

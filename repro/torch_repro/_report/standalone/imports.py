@@ -22,7 +22,6 @@ _STANDARD_MODULES = (
     "pathlib",
     "signal",
     "sys",
-    "time",
     "traceback",
 )
 
