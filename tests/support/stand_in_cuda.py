@@ -39,6 +39,8 @@ class StandInCuda:
     def install(self, setattr=setattr):
         for name, function in self.functions().items():
             setattr(torch.cuda, name, function)
+        # A CUDA build would ask the real driver for this accelerator's stream.
+        setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)
         return self
 
     def start(self):

@@ -308,3 +308,15 @@ def test_a_large_attribute_that_no_code_mentions_is_not_saved(tmp_path):
     trainer.weight, trainer.whole_data_set = torch.ones(2), torch.ones(1000)
     recorder.record(trainer.step, [torch.zeros(2)], {}, Blobs((tmp_path,)))
     assert recorder.case(State()).tensor_bytes == 16
+
+
+def test_a_closure_keeps_a_variable_that_has_its_own_name(recorded):
+    def doubled(function):
+        return lambda x: 2 * function(x)
+
+    def countdown(x):
+        return x + countdown(x - 1) if x else 0
+
+    countdown = doubled(countdown)
+    _, replayed, real = recorded(countdown, [(2,)])
+    assert replayed == real == ["8"]

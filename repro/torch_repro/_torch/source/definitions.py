@@ -118,6 +118,9 @@ class Definitions:
         variables = [
             name for name in code.co_freevars if name != node.name or not _refers_to_itself(function)
         ]
+        # The variable of its own name may hold something else by now, such as a wrapper around it.
+        while node.name in variables:
+            node.name += "_"
         if code not in self._factories:
             self._factories[code] = self.namespace.new_name(f"make_{node.name}")
             text = f"def {self._factories[code]}({', '.join(variables)}):\n    return {node.name}"

@@ -31,6 +31,8 @@ def definition_of(code: CodeType) -> ast.FunctionDef:
         found = ast.parse("def function(): pass").body[0]  # type: ignore[assignment]
         assert isinstance(found, ast.FunctionDef)
         found.args, found.body = candidates[0].args, [body]
+        while found.name in syntax.names_read(body):
+            found.name += "_"
     return _without_annotations(found)
 
 
