@@ -1,6 +1,7 @@
 """Whole commands, against a stand-in for CUDA."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ LATE_FAULT = HERE / "programs" / "late_fault.py"
 pytestmark = pytest.mark.skipif(HAS_GPU, reason="the stand-in cannot be mixed with a real GPU")
 
 
+@pytest.mark.skipif(find_spec("triton") is not None, reason="Triton would look for the real driver")
 def test_a_cpu_repro_is_replayed_in_a_fork_on_a_machine_that_has_a_gpu(tmp_path):
     program = (
         "import torch\n"

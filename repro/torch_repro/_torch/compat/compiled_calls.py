@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo import convert_frame, eval_frame, exc
+from torch._dynamo.output_graph import OutputGraph
 
 from torch_repro._logs import log
 from torch_repro._torch.compat import backends, errors, hooks
@@ -88,6 +89,21 @@ def watching_suppressed_errors(suppressed: Callable[[BaseException], None]) -> I
     with hooks.wrapping() as wrap:
         wrap(convert_frame, "_compile", compile_frame)
         yield
+
+
+@contextlib.contextmanager
+def noting_higher_order_operators() -> Iterator[list[Any]]:
+    """Yields a list that gets each higher-order operator in a graph that Dynamo hands to its backend."""
+    found: list[Any] = []
+
+    def call_backend(original: Any, output: Any, module: Any, *args: Any) -> Any:
+        targets = (node.target for node in module.graph.nodes)
+        found.extend(target for target in targets if isinstance(target, torch._ops.HigherOrderOperator))
+        return original(output, module, *args)
+
+    with hooks.wrapping() as wrap:
+        wrap(OutputGraph, "_call_user_compiler", call_backend)
+        yield found
 
 
 def _guarded(function: Callable[[Any], Any], argument: Any) -> Any:

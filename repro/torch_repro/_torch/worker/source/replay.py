@@ -13,7 +13,7 @@ from torch_repro._replay.source_tasks import LOST_EXCEPTION, ReplaySource
 from torch_repro._source import syntax
 from torch_repro._source.case import EXPORT, SourceCase
 from torch_repro._store.manifest import Cause, Signature
-from torch_repro._torch.compat import compiled_calls, errors, failed_calls, gpu, process
+from torch_repro._torch.compat import compiled_calls, errors, failed_calls, gpu, process, switches
 from torch_repro._torch.errors.machine import machine_fault
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.source import stand_ins
@@ -78,7 +78,14 @@ def _compare(task: ReplaySource, module: types.ModuleType) -> Observation:
     ):
         return _raises_in_eager(eager.error)
     tracker.enter(RUN)
-    compiled = run_calls(case, module, compiler_for(case.state, module), copying=compares)
+    with compiled_calls.noting_higher_order_operators() as operators:
+        compiled = run_calls(case, module, compiler_for(case.state, module), copying=compares)
+    if operators and _differences(case, eager, compiled):
+        # The backend `eager` runs some of these in its own way, with other random numbers. That is not Dynamo's doing.
+        process.reset_compiler()
+        compiler = compiler_for(replace(case.state, backend=switches.AUTOGRAD), module)
+        if not (second := run_calls(case, module, compiler)).error and not _differences(case, eager, second):
+            compiled = second
     tracker.enter(EAGER)
     if eager.error and compiled.error and len(compiled.steps) >= len(eager.steps):
         return _raises_in_eager(eager.error)
