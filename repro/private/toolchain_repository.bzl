@@ -91,6 +91,9 @@ def _prune(rctx, library):
 
     # conda links lib/python3.1 to the real directory, which a glob would list twice.
     _delete_found(rctx, ["env/lib", "-maxdepth", "1", "-name", "python3*", "-type", "l"])
+
+    # pip is gone by now, and its launchers would hide the host's.
+    _delete_found(rctx, ["env/bin", "-name", "pip*"])
     for name in _UNUSED_COMPILER:
         _delete_found(rctx, ["env", "-not", "-path", library + "/*", "-name", name])
     _delete_found(rctx, [library + "/site-packages/torch/bin", "-name", "test_*"])

@@ -68,3 +68,10 @@ def f(a, b=DEFAULT):
 """
     found = {name.id for name in syntax.global_uses(ast.parse(code))}
     assert found == {"DEFAULT", "COUNT", "SCALE", "item", "OTHER", "ValueError"}
+
+
+def test_code_that_only_names_cuda_needs_no_gpu():
+    case = parse_source_case(TEXT.replace("def f(x):", "def f(x, device='cuda'):"), State())
+    assert (case.device_used(has_gpu=False), case.device_used(has_gpu=True)) == ("cpu", "cuda")
+    on_gpu = parse_source_case(TEXT.replace("dtype=torch.bfloat16", "device='cuda:0'"), State())
+    assert on_gpu.device_used(has_gpu=False) == "cuda"

@@ -157,7 +157,7 @@ def warm_workers(repro: Repro, count: int | None, *, build: bool = True) -> Work
 
 def source_workers(repro: Repro, case: SourceCase, count: int | None, *, warm: bool = True) -> Workers:
     """Starts workers for a repro of the stage `source`. Each task gets a process that has run none of its code."""
-    on_gpu = case.device != "cpu"
+    on_gpu = case.device_used(has_gpu=repro.manifest.hardware.device != "cpu") != "cpu"
     # A module of the user's may run a kernel when it is imported, and a process cannot be forked after that.
     libraries = () if repro.manifest.import_roots else tuple(case.imports)
     return Workers(

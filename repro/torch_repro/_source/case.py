@@ -115,7 +115,12 @@ class SourceCase:
 
     @property
     def device(self) -> str:
-        return "cuda" if re.search(r"device='cuda", self.text) else "cpu"
+        """The device of the calls' state. The user's code may name CUDA in a branch that never runs."""
+        return "cuda" if "device='cuda" in ast.unparse(self.calls) else "cpu"
+
+    def device_used(self, *, has_gpu: bool) -> str:
+        """Also counts the tensors that the user's code may put on a GPU, if the process has one."""
+        return "cuda" if has_gpu and "cuda" in self.text else self.device
 
     @property
     def imports(self) -> list[str]:

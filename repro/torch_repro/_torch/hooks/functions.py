@@ -168,7 +168,7 @@ class FunctionWatch:
                 dict.fromkeys(case.libraries) | operators.code.user_modules,
                 (*operators.notes, *running_test()),
                 toolchain(gpu.has_started()),
-                process.hardware(case.device),
+                process.hardware(case.device_used(has_gpu=gpu.has_started())),
                 groups.rank(),
                 groups.world_size(),
             )

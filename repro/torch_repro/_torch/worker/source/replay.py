@@ -38,7 +38,7 @@ def replay(task: ReplaySource) -> Observation:
         return Observation("unloadable", detail="It needs a GPU, and torch finds none here.")
     about = {
         "toolchain": process.toolchain(),
-        "hardware": process.hardware(case.device),
+        "hardware": process.hardware(case.device_used(has_gpu=gpu.is_available())),
         "notes": process_state.supported(case.state)[1],
     }
     return replace(_observe(task), **about)  # type: ignore[arg-type]
