@@ -28,7 +28,6 @@ def test_a_wrong_relu_is_captured_minified_and_analyzed(machine, tmp_path):
     "program",
     [
         ["planted.py"],
-        ["own_kernel.py"],
         pytest.param(["planted.py", "healthy_cuda_graphs"], marks=pytest.mark.slow),
     ],
 )
@@ -36,6 +35,14 @@ def test_a_healthy_program_gives_no_false_alarm(machine, tmp_path, program):
     captured = machine.capture(tmp_path, *program)
     assert (captured.status, captured.data["repros"], captured.data["skipped"]) == (0, [], [])
     assert captured.data["checked"]
+
+
+def test_a_users_kernel_is_checked_in_its_graph_and_not_against_plain_python(machine, tmp_path):
+    captured = machine.capture(tmp_path, "own_kernel.py")
+    assert (captured.status, captured.data["repros"]) == (0, []) and captured.data["checked"]
+    (skipped,) = captured.data["skipped"]
+    assert skipped["graph"] is None and "only its graphs" in skipped["reason"]
+    assert "it is a Triton kernel" in skipped["reason"]
 
 
 @pytest.mark.slow

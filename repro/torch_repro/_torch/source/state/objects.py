@@ -1,5 +1,6 @@
 """Chooses how each object is written, or gives it a stand-in."""
 
+import sys
 import types
 from typing import Any
 
@@ -25,6 +26,12 @@ _MOST_ITEMS, _MOST_OBJECTS = 20_000, 100_000
 
 class TooMuchState(Exception):
     pass
+
+
+def is_triton_kernel(value: Any) -> bool:
+    """Says whether this is the result of `triton.jit`, `triton.autotune` or `triton.heuristics`."""
+    jit = sys.modules.get("triton.runtime.jit")
+    return jit is not None and issubclass(type(value), jit.KernelInterface)
 
 
 class StateWriter(Writer):
@@ -70,6 +77,8 @@ class StateWriter(Writer):
         kind = type(value)
         if isinstance(value, (*CONTAINERS, tuple, frozenset)) and len(value) > _MOST_ITEMS:
             raise UnsavableError(f"it has more than {_MOST_ITEMS:,} items")
+        if is_triton_kernel(value):
+            raise UnsavableError("it is a Triton kernel, and compiling one starts other processes")
         if code := immutable(self, value, hint):
             return code
         # Searching a library takes time, which is not spent on each of a model's many parts.
