@@ -74,6 +74,29 @@ def probe_compiler() -> None:
     cpu_vec_isa.valid_vec_isa_list()
 
 
+def probe_only_the_widest() -> None:
+    """Shortens that check for the rest of this process, and keeps its result.
+
+    Inductor builds the same program for each set, the widest first. On x86 each set includes those after it, so once
+    one build has worked, it is enough that the compiler knows the flags of the rest.
+    """
+    from torch._inductor.cpu_vec_isa import VecISA
+
+    original, has_built = VecISA.check_build, False
+
+    def check_build(isa: Any, code: str) -> bool:
+        nonlocal has_built
+        if code != VecISA._avx_code:
+            return bool(original(isa, code))
+        if has_built:
+            return _accepts_flags(isa, code)
+        has_built = bool(original(isa, code))
+        return has_built
+
+    if platform.machine() == "x86_64":
+        VecISA.check_build = check_build
+
+
 def _accepts_flags(isa: Any, code: str) -> bool:
     from torch._inductor.cpp_builder import get_cpp_compiler
 

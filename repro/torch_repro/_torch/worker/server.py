@@ -50,6 +50,7 @@ def _prepare(warm_up: str, device: str) -> None:
         gpu.hide()
     process.import_compiler()
     process.build_atomically()
+    process.probe_only_the_widest()
     importlib.import_module("torch_repro._torch.worker.handlers")
     # What fails here fails again in the first task, which reports it.
     with contextlib.suppress(Exception):
