@@ -30,11 +30,16 @@ def test_each_cost_is_a_repro_of_its_kind_and_each_graph_is_measured_once(captur
 
 @pytest.mark.parametrize(
     ("costs", "status", "verdict", "ratio"),
-    [("", 10, "reproduced", 11), ("fixed", 0, "passed", 1), ("noisy", 125, "unjudged", 6)],
+    [("", 10, "reproduced", 11), ("fixed", 0, "passed", 1), ("noisy", 125, "unjudged", 1)],
 )
 def test_a_noisy_timing_is_neither_the_bug_nor_a_pass(repros, costs, status, verdict, ratio):
     done = torch_repro("run", repros["slow"].path, COSTS=costs)
     assert (done.status, done.data["verdict"], done.data["ratio"]) == (status, verdict, pytest.approx(ratio))
+
+
+def test_calls_that_a_busy_machine_holds_up_add_nothing_to_the_loss_that_must_stay(repros, tmp_path):
+    data = torch_repro("minify", repros["slow"].path, "--out", tmp_path / "out", COSTS="busy").data
+    assert data["ops_before"] > data["ops_after"] == 1
 
 
 @pytest.mark.parametrize(

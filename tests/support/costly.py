@@ -2,6 +2,7 @@
 
 Reading a clock takes one tick. `erfinv` is slow to run, `digamma` is slow to compile, and `cumsum` needs memory.
 `COSTS` in the environment may be `fixed`, which ends all that, or `noisy`, under which every other call is quick.
+Under `busy`, two calls in three are held up, unless the graph has only one operation.
 """
 
 import functools
@@ -35,11 +36,14 @@ process.compile_sine = lambda device: None
 def backend(module, examples):
     mode, calls = os.environ.get("COSTS"), itertools.count()
     ops = [] if mode == "fixed" else [node.target for node in module.graph.nodes]
+    operations = sum(node.op.startswith("call") for node in module.graph.nodes)
     processor.now += 100 * ops.count("digamma")
 
     def run(*arguments):
         if mode != "noisy" or next(calls) % 2:
             wall.now += 0.01 * ops.count("erfinv")
+        if mode == "busy" and operations > 1 and next(calls) % 3:
+            wall.now += 0.03
         if "cumsum" in ops:
             torch.empty(20_000_000, dtype=torch.uint8)
         return module(*arguments)

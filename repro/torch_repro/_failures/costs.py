@@ -1,6 +1,5 @@
 """What is measured of a graph's time, memory and compile time, and when a measurement is too high."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
@@ -43,10 +42,10 @@ class Limit:
         A sign test must put the typical round on one side of the limit. The fastest of each must agree, since a busy
         machine interrupts a long call more often than a short one, which would raise the ratio of every round.
         """
-        fastest = self.is_exceeded(*map(min, zip(*rounds, strict=True)))
-        against = sum(self.is_exceeded(*pair) != fastest for pair in rounds)
+        is_over = self.is_exceeded(*fastest(rounds))
+        against = sum(self.is_exceeded(*pair) != is_over for pair in rounds)
         chance = sum(comb(len(rounds), n) for n in range(against + 1)) / 2 ** len(rounds)
-        return "noisy" if chance > _CHANCE_OF_ERROR else "over" if fastest else "within"
+        return "noisy" if chance > _CHANCE_OF_ERROR else "over" if is_over else "within"
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,7 @@ class Measurement:
         return chosen
 
 
-def typical(rounds: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    compiled, eager = map(statistics.median, zip(*rounds, strict=True))
+def fastest(rounds: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Gives the fastest compiled and eager call. A busy machine can double a median, and the loss with it."""
+    compiled, eager = map(min, zip(*rounds, strict=True))
     return compiled, eager

@@ -2,7 +2,7 @@
 
 import time
 
-from torch_repro._failures.costs import Finding, Limit, Measurement, Part, typical
+from torch_repro._failures.costs import Finding, Limit, Measurement, Part, fastest
 from torch_repro._torch.compat import gpu
 from torch_repro._torch.compat.profiling import Work
 from torch_repro._torch.worker.costs.clocks import GpuStopwatch, Stopwatch
@@ -36,7 +36,7 @@ def measure_speed(compiled: Step, eager: Step, device: str, limit: Limit) -> Mea
         rounds += [(seconds_of(compiled)[None], seconds_of(eager)[None]) for _ in range(_ROUNDS_AT_A_TIME)]
         finding = limit.finding(rounds)
     return Measurement(
-        limit.kind, finding, *typical(rounds), parts_of(profile_of(compiled), profile_of(eager))
+        limit.kind, finding, *fastest(rounds), parts_of(profile_of(compiled), profile_of(eager))
     )
 
 
