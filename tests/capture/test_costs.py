@@ -30,7 +30,12 @@ def test_each_cost_is_a_repro_of_its_kind_and_each_graph_is_measured_once(captur
 
 @pytest.mark.parametrize(
     ("costs", "status", "verdict", "ratio"),
-    [("", 10, "reproduced", 11), ("fixed", 0, "passed", 1), ("noisy", 125, "unjudged", 1)],
+    [
+        ("", 10, "reproduced", 11),
+        ("fixed", 0, "passed", 1),
+        ("noisy", 125, "unjudged", 1),
+        ("crowded", 125, "unjudged", 11),
+    ],
 )
 def test_a_noisy_timing_is_neither_the_bug_nor_a_pass(repros, costs, status, verdict, ratio):
     done = torch_repro("run", repros["slow"].path, COSTS=costs)

@@ -3,7 +3,7 @@
 import pytest
 
 from torch_repro._capture.costly_parts import costly_nodes
-from torch_repro._failures.costs import Limit, Measurement, Part
+from torch_repro._failures.costs import Limit, Measurement, Part, Timing
 from torch_repro._store.manifest import Cost
 
 LIMIT = Limit("slow", max_ratio=1.5, floor=1)
@@ -23,7 +23,20 @@ LIMIT = Limit("slow", max_ratio=1.5, floor=1)
     ],
 )
 def test_rounds_are_judged_only_when_they_agree(rounds, finding):
-    assert LIMIT.finding(rounds) == finding
+    assert LIMIT.finding([(Timing(cost, cost), Timing(eager, eager)) for cost, eager in rounds]) == finding
+
+
+@pytest.mark.parametrize(
+    ("compiled", "eager", "finding"),
+    [
+        (Timing(100, 8), Timing(10, 10), "noisy"),
+        (Timing(100, 20), Timing(10, 5), "over"),
+        (Timing(20, 20), Timing(100, 10), "noisy"),
+        (Timing(20, 5), Timing(100, 18), "within"),
+    ],
+)
+def test_a_finding_holds_whether_or_not_waiting_threads_held_the_calls_up(compiled, eager, finding):
+    assert LIMIT.finding([(compiled, eager)] * 9) == finding
 
 
 def test_a_repro_that_was_just_over_the_limit_is_well_over_its_own():

@@ -3,6 +3,7 @@
 Reading a clock takes one tick. `erfinv` is slow to run, `digamma` is slow to compile, and `cumsum` needs memory.
 `COSTS` in the environment may be `fixed`, which ends all that, or `noisy`, under which every other call is quick.
 Under `busy`, two calls in three are held up, unless the graph has only one operation.
+Under `crowded`, another thread waits for a processor for as long as `erfinv` runs.
 """
 
 import functools
@@ -14,6 +15,7 @@ import torch
 from torch.utils import benchmark
 
 from torch_repro._torch.compat import process
+from torch_repro._torch.worker.costs import clocks
 
 
 class Clock:
@@ -25,7 +27,8 @@ class Clock:
         return self.now
 
 
-wall, processor = Clock(0.001), Clock(1.0)
+wall, processor, waiting = Clock(0.001), Clock(1.0), Clock(0.0)
+clocks.seconds_waited = lambda: (0.0, waiting.now)
 time.perf_counter, time.process_time = wall, processor
 os.times = lambda: os.times_result([0] * 5)
 benchmark.Timer = functools.partial(benchmark.Timer, timer=wall)
@@ -42,6 +45,8 @@ def backend(module, examples):
     def run(*arguments):
         if mode != "noisy" or next(calls) % 2:
             wall.now += 0.01 * ops.count("erfinv")
+        if mode == "crowded":
+            waiting.now += 0.01 * ops.count("erfinv")
         if mode == "busy" and operations > 1 and next(calls) % 3:
             wall.now += 0.03
         if "cumsum" in ops:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torch_repro._store.manifest import Cost, KindName
 
@@ -14,6 +14,17 @@ DEFAULT_MAX_RATIO = 1.5
 _CHANCE_OF_ERROR = 0.002
 # The worst parts are those that hold this share of what all parts lose.
 _MOST_OF_THE_LOSS = 0.8
+
+
+class Timing(NamedTuple):
+    """The most and the least seconds that one call would have taken, had its threads never waited for a processor."""
+
+    most: float
+    least: float
+
+
+# A compiled call, and the eager call that followed it.
+Round = tuple[Timing, Timing]
 
 
 @dataclass(frozen=True)
@@ -36,16 +47,22 @@ class Limit:
     def is_exceeded(self, compiled: float, baseline: float) -> bool:
         return compiled >= self.max_ratio * baseline and compiled - baseline >= self.floor
 
-    def finding(self, rounds: Sequence[tuple[float, float]]) -> Finding:
-        """Judges pairs of a compiled and an eager time, each pair taken side by side.
+    def finding(self, rounds: Sequence[Round]) -> Finding:
+        """Judges pairs of a compiled and an eager call, each pair taken side by side.
 
         A sign test must put the typical round on one side of the limit. The fastest of each must agree, since a busy
         machine interrupts a long call more often than a short one, which would raise the ratio of every round.
         """
-        is_over = self.is_exceeded(*fastest(rounds))
-        against = sum(self.is_exceeded(*pair) != is_over for pair in rounds)
+        if (finding := self._finding_of(*fastest(rounds))) == "noisy":
+            return finding
+        against = sum(self._finding_of(*pair) != finding for pair in rounds)
         chance = sum(comb(len(rounds), n) for n in range(against + 1)) / 2 ** len(rounds)
-        return "noisy" if chance > _CHANCE_OF_ERROR else "over" if is_over else "within"
+        return "noisy" if chance > _CHANCE_OF_ERROR else finding
+
+    def _finding_of(self, compiled: Timing, eager: Timing) -> Finding:
+        if self.is_exceeded(compiled.least, eager.most):
+            return "over"
+        return "noisy" if self.is_exceeded(compiled.most, eager.least) else "within"
 
 
 @dataclass(frozen=True)
@@ -101,7 +118,7 @@ class Measurement:
         return chosen
 
 
-def fastest(rounds: Sequence[tuple[float, float]]) -> tuple[float, float]:
+def fastest(rounds: Sequence[Round]) -> Round:
     """Gives the fastest compiled and eager call. A busy machine can double a median, and the loss with it."""
     compiled, eager = map(min, zip(*rounds, strict=True))
     return compiled, eager

@@ -1,9 +1,12 @@
 """Clocks that add up the time between marks, by what was being worked on."""
 
 import collections
+import contextlib
 import itertools
 import os
+import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -53,3 +56,13 @@ class ProcessorStopwatch(Stopwatch):
     def _now(self) -> Any:
         times = os.times()
         return time.process_time() + times.children_user + times.children_system
+
+
+def seconds_waited() -> tuple[float, float]:
+    """Gives how long this thread, and all threads of this process, have been ready to run and had no processor."""
+    waits = {}
+    for thread in Path("/proc/self/task").iterdir():
+        # A thread may have ended, and a sandbox's kernel may not count this.
+        with contextlib.suppress(OSError):
+            waits[int(thread.name)] = int((thread / "schedstat").read_text().split()[1]) / 1e9
+    return waits.get(threading.get_native_id(), 0.0), sum(waits.values())
