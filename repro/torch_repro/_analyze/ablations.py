@@ -91,4 +91,11 @@ def own_settings(runner: AblationRunner) -> Iterator[Switch]:
 
 
 def _those_that_pass(runner: AblationRunner, candidates: Iterable[Switch]) -> Iterator[Switch]:
-    return (switch for switch in candidates if runner.trial(switch.title, switch.code).passed)
+    remaining = list(candidates)
+    for position, switch in enumerate(remaining):
+        for soon in remaining[position : position + runner.workers.count]:
+            runner.start(soon.code)
+        if runner.trial(switch.title, switch.code).passed:
+            # The caller seldom asks for another.
+            runner.cancel_started()
+            yield switch

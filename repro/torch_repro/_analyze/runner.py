@@ -12,12 +12,12 @@ from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.retries import retry_after_machine_faults, retry_flaky
-from torch_repro._failures.verdict import Verdict
+from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._progress import Progress
 from torch_repro._replay import judge
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
-from torch_repro._workers.pool import Workers
+from torch_repro._workers.pool import Pending, Workers
 
 _log_numbers = itertools.count()
 
@@ -65,6 +65,17 @@ class AblationRunner:
     progress: Progress
     tried: dict[str, str] = field(default_factory=dict)
     _cache: dict[str, Trial] = field(default_factory=dict)
+    _started: dict[str, tuple[Pending[Observation], Path]] = field(default_factory=dict)
+
+    def start(self, code: str = "") -> None:
+        """Starts a trial without waiting for it. It counts only once `trial` asks for it."""
+        serialized = SerializedCase.of(self.case, self.blobs)
+        if (key := repr((serialized, code))) not in self._cache and key not in self._started:
+            self._started[key] = self._submit(serialized, code)
+
+    def cancel_started(self) -> None:
+        while self._started:
+            self._started.popitem()[1][0].cancel()
 
     def trial(self, title: str = "", code: str = "", case: Case | None = None) -> Trial:
         """Replays the runner's case, or `case`, after running `code`, which switches off a part of the compiler.
@@ -78,18 +89,23 @@ class AblationRunner:
                 self.progress.enter(f'trying "{title}"', (case or self.case).size_in_words)
             self.progress.count_trial()
             trials = retry_flaky(
-                lambda _: self._run(serialized, code), self.attempts, lambda trial: not trial.passed
+                lambda _: self._run(key, serialized, code), self.attempts, lambda trial: not trial.passed
             )
             self._cache[key] = trials[-1]
         if title:
             self.tried[title] = self._cache[key].verdict.value
         return self._cache[key]
 
-    def _run(self, serialized: SerializedCase, code: str) -> Trial:
+    def _submit(self, serialized: SerializedCase, code: str) -> tuple[Pending[Observation], Path]:
+        log = self.work / f"trial-{next(_log_numbers)}.jsonl"
+        return self.workers.submit(
+            ReplayAblated(serialized, self.replay_options, code, log), self.timeouts
+        ), log
+
+    def _run(self, key: str, serialized: SerializedCase, code: str) -> Trial:
         def run(attempt: int) -> Trial:
-            log = self.work / f"trial-{next(_log_numbers)}.jsonl"
-            task = ReplayAblated(serialized, self.replay_options, code, log)
-            observation = judge.observe(self.workers, task, self.timeouts).unless_broken()
+            pending, log = self._started.pop(key, None) or self._submit(serialized, code)
+            observation = judge.observation_of(pending.result()).unless_broken()
             return _with_log(Trial(Verdict.of(observation, self.expected)), log)
 
         return retry_after_machine_faults(run)

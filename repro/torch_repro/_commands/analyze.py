@@ -1,12 +1,13 @@
 """Says where a repro fails, why, and how to work around it, and writes the reports."""
 
+import contextlib
 import json
 import os
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._analyze.analysis import analysis_of
+from torch_repro._analyze.analysis import MOST_BYTES_TO_OVERLAP, analysis_of, is_worth_overlapping
 from torch_repro._analyze.findings import Analysis
 from torch_repro._analyze.runner import AblationRunner
 from torch_repro._analyze.source import SourceAnalyzer
@@ -55,9 +56,10 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
         return _analyze_source(repro, options, progress, out)
     case = stored.case_of(repro)
     minified = _existing_minified(repro, options.minified)
+    is_large = case.tensor_bytes > MOST_BYTES_TO_OVERLAP
     with (
         scratch(out.resolve().parent) as work,
-        stored.warm_workers(repro, 1 if minified else options.jobs) as workers,
+        stored.warm_workers(repro, 1 if minified and is_large else options.jobs) as workers,
     ):
 
         def runner_for(target: Repro) -> AblationRunner:
@@ -76,13 +78,20 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
 
         progress.enter("replaying the repro", case.size_in_words)
         original = runner_for(repro)
+        if not minified and repro.is_as_verified and is_worth_overlapping(original):
+            # It will almost surely fail as recorded, so minifying need not wait for the replay to show that.
+            original.start()
+            with contextlib.suppress(CannotJudge, DoesNotFail):
+                minified = _minify_first(repro, False, options, work, workers, progress)
         verdict = judge.on_recorded_hardware(original.trial().verdict, repro.manifest.hardware)
         if verdict.value == "passed":
             return None
         repro, observed, notes = _as_it_fails_now(repro, verdict)
         if verdict.value == "different" and verdict.failure:
             original.expected, minified = verdict.failure, None
-        minified = minified or _minify_first(repro, verdict, options, work, workers, progress)
+        minified = minified or _minify_first(
+            repro, verdict.value == "different", options, work, workers, progress
+        )
         others = map(Repro.open, sorted(minified.path.glob(f"{OTHERS}/*/{MANIFEST}")))
         minified_repros = [
             minified,
@@ -117,7 +126,7 @@ def _analyze_source(
             return None
         repro, observed, notes = _as_it_fails_now(repro, verdict)
         if not minified or verdict.value == "different":
-            minified = _minify_first(repro, verdict, options, work, None, progress)
+            minified = _minify_first(repro, verdict.value == "different", options, work, None, progress)
         assert verdict.failure
         analyzer = SourceAnalyzer(case, stored.source_case_of(minified), verdict.failure, replay)
         analysis = analyzer.analysis(observed, options.max_workarounds, notes)
@@ -151,13 +160,13 @@ def _as_it_fails_now(repro: Repro, verdict: Verdict) -> tuple[Repro, Manifest, l
 
 def _minify_first(
     repro: Repro,
-    verdict: Verdict,
+    has_changed: bool,
     options: AnalyzeOptions,
     work: Path,
     workers: Workers | None,
     progress: Progress,
 ) -> Repro:
-    place = None if verdict.value != "different" and _may_keep_minified(repro) else work / MINIFIED
+    place = None if not has_changed and _may_keep_minified(repro) else work / MINIFIED
     minify_options = minify.MinifyOptions(place, options.jobs, timeout=options.timeout, workers=workers)
     return minify.minify(repro, minify_options, progress).repro
 

@@ -60,6 +60,9 @@ class MinifiedWriter:
         replay_options = replace(
             oracle.replay_options, accuracy=expected.traits.is_wrong_result, compiles=False, builds=True
         )
+        if not expected.traits.is_wrong_result:
+            # An error that the search has met already does not call the toolchain into doubt.
+            replay_options = replace(replay_options, recorded=expected)
         serialized = SerializedCase.of(case, oracle.blobs)
         confirming = replace(replay_options, locate=True)
         pending = self.fresh.submit(Replay(serialized, confirming, alone=True), oracle.timeouts)

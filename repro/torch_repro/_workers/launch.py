@@ -24,6 +24,7 @@ _COMPILER_VARIABLES = re.compile(
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS")
 
 PRELOADED_VARIABLE = "TORCH_REPRO_PRELOADED"
+FAILED_BUILDS_VARIABLE = "TORCH_REPRO_FAILED_BUILDS"
 
 _PR_SET_PDEATHSIG = 1
 _ISAS = {"default": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512vl", "avx512bw", "avx512dq"}}
@@ -52,6 +53,8 @@ class Launch:
     preloaded: tuple[str, ...] = ()
     # The allocator and the threads are left as a user's program has them.
     for_timing: bool = False
+    # Where workers share the C++ compiler's errors, so that a kernel that does not build is tried once.
+    failed_builds: Path | None = None
 
     @classmethod
     def importing_from(cls, roots: Iterable[Path], isa: str) -> "Launch":
@@ -84,6 +87,7 @@ class Launch:
             # The threads of all workers outnumber the cores, and one that spins holds up another.
             kept.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         kept[PRELOADED_VARIABLE] = " ".join(self.preloaded)
+        kept[FAILED_BUILDS_VARIABLE] = str(self.failed_builds or "")
         if self.isa in machine_isas()[:-1]:
             kept["ATEN_CPU_CAPABILITY"] = self.isa
         return kept if gpu is None else kept | {"CUDA_VISIBLE_DEVICES": gpu}

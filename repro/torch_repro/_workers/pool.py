@@ -7,12 +7,13 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Self
 
 from torch_repro._errors import CannotJudge, InternalError
 from torch_repro._failures.phases import SETUP
 from torch_repro._logs import log
+from torch_repro._store.files import scratch
 from torch_repro._workers.channel import Channel
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.process import StartMethod, WarmUp, WorkerProcess
@@ -67,6 +68,9 @@ class Workers:
         variables: Mapping[str, str] | None = None,
     ) -> None:
         self.count = count
+        self._files = contextlib.ExitStack()
+        if warm_up == "built":
+            launch = replace(launch, failed_builds=self._files.enter_context(scratch()))
         self._launch, self._warm_up = launch, warm_up
         self._device, self._variables = "cuda" if gpus else "cpu", variables or {}
         self._threads = ThreadPoolExecutor(count)
@@ -121,6 +125,7 @@ class Workers:
         self._threads.shutdown(cancel_futures=True)
         for process in list(self._open):
             self._discard(process)
+        self._files.close()
 
     def _register(self, process: WorkerProcess) -> WorkerProcess:
         with self._lock:

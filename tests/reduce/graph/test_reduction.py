@@ -23,7 +23,7 @@ from torch_repro._reduce.graph import passes
 from torch_repro._reduce.graph.domain import graph_domain
 from torch_repro._reduce.graph.names import with_short_names
 from torch_repro._reduce.graph.order import complexity
-from torch_repro._reduce.graph.passes.nodes import focus_on
+from torch_repro._reduce.graph.passes.suspects import focus_on
 from torch_repro._reduce.graph.reduction import reduce
 from torch_repro._search.journal import Journal
 from torch_repro._search.problem import ReductionProblem

@@ -40,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="stop after N workarounds (default: 3)",
     )
-    add("--jobs", type=positive_int, metavar="N", help="number of workers for minifying")
+    add(
+        "--jobs", type=positive_int, metavar="N", help="number of workers (default: one for each core or GPU)"
+    )
     add("--timeout", type=seconds, metavar="SECONDS", help="time limit for each phase of each replay")
     add_variant_flags(parser)
 

@@ -8,7 +8,7 @@ from torch_repro._case.case import Case
 from torch_repro._failures.failure import Failure
 from torch_repro._reduce.graph.domain import GraphProblem
 from torch_repro._reduce.graph.oracle import WorkerOracle
-from torch_repro._reduce.graph.passes.nodes import focus_on
+from torch_repro._reduce.graph.passes.suspects import focus_on
 from torch_repro._reduce.graph.reduction import Reduction
 from torch_repro._search.domain import SearchStopped
 from torch_repro._search.problem import require_reproduced
@@ -40,7 +40,7 @@ def reduce_cost(
         search = Search(problem, case, expected, report)
         reduction.history = search.history
         for suspects in verdict.failure.suspects:
-            search.try_once(focus_on(suspects))
+            search.try_once(focus_on(suspects, keeps_sizes=True))
         search.reduce()
         reduction.complete = True
     oracle.replay_options = options

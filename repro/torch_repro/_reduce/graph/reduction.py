@@ -11,7 +11,8 @@ from torch_repro._failures.failure import Failure
 from torch_repro._failures.retries import retry_flaky
 from torch_repro._failures.verdict import Verdict
 from torch_repro._reduce.graph.domain import GraphProblem
-from torch_repro._reduce.graph.passes.nodes import callers_of, focus_on
+from torch_repro._reduce.graph.passes.nodes import callers_of
+from torch_repro._reduce.graph.passes.suspects import focus_on
 from torch_repro._reduce.graph.view import GraphView
 from torch_repro._search.domain import SearchStopped
 from torch_repro._search.problem import require_reproduced

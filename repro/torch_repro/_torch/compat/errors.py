@@ -11,6 +11,7 @@ from torch.utils.checkpoint import _StopRecomputationError
 
 _WRAPPERS = (exc.BackendCompilerFailed, inductor.InductorError, inductor.LoweringException)
 _COMPILING = {"_compile_fx_inner", "bw_compiler", "_wrapped_bw_compiler", "call_user_compiler"}
+_EXCERPT = re.compile(r"[ \d]+\|")
 _BUILDING = (
     "codecache.py",
     "cpp_builder.py",
@@ -96,7 +97,11 @@ def ends_recomputation(error: BaseException) -> bool:
 
 
 def compiler_output(error: BaseException) -> str | None:
-    return str(error.output) if isinstance(error, inductor.CppCompileError) else None
+    """Returns what the C++ compiler printed. torch's headers give thousands of warnings, which are left out."""
+    if not isinstance(error, inductor.CppCompileError):
+        return None
+    lines = str(error.output).splitlines()
+    return "\n".join(line for line in lines if ": warning: " not in line and not _EXCERPT.match(line))
 
 
 def traceback_from_pool(error: BaseException) -> str | None:

@@ -45,26 +45,12 @@ def import_compiler() -> None:
         bars.tqdm.monitor_interval = 0
 
 
-def build_atomically() -> None:
-    """Makes Inductor's C++ builds appear in its cache whole or not at all, for the rest of this process.
+def import_lazy_modules() -> None:
+    """Imports what most compilations import on their way. Each fork would spend a third of a second on it."""
+    import sympy
+    import torch.export._trace  # noqa: F401
 
-    Inductor takes any file under the output's name for a finished build. A worker is stopped once its trial is not
-    needed, and a linker that is stopped with it would leave a part of a file there for every later process.
-    """
-    from torch._inductor.cpp_builder import CppBuilder
-
-    original = CppBuilder.build
-
-    def build(builder: Any) -> None:
-        target = builder.get_target_file_path()
-        if not builder._output.endswith(target):
-            original(builder)
-            return
-        with patched(builder, "_output", f"{builder._output}.{(suffix := uuid.uuid4().hex[:8])}"):
-            original(builder)
-        os.replace(f"{target}.{suffix}", target)
-
-    CppBuilder.build = build
+    sympy.simplify(sympy.Symbol("index") // 2)
 
 
 def probe_compiler() -> None:

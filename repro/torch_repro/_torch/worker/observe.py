@@ -21,7 +21,7 @@ from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import KindName, Signature
 from torch_repro._torch.case.load import Loaded
-from torch_repro._torch.compat import backends, errors, evidence, gpu, hooks, process
+from torch_repro._torch.compat import backends, builds, errors, evidence, gpu, hooks, process
 from torch_repro._torch.errors import machine
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.worker import accuracy, state
@@ -141,9 +141,11 @@ class _Replay:
             not is_recorded
             and not gpu.kernel_fault(error)
             and errors.came_from_building(error)
+            and not builds.is_remembered(error)
             and (broken := _broken_toolchain(self._case.device))
         ):
             return broken
+        builds.remember_error(error)
         if not any(self._options.check_str in f"{link!r} {link}" for link in errors.chain(error)):
             signature = replace(failure.signature, message=_UNWANTED + failure.signature.message)
             failure = replace(failure, signature=signature, lacks_check_str=True)

@@ -44,12 +44,15 @@ def main() -> None:
 
 
 def _prepare(warm_up: str, device: str) -> None:
-    from torch_repro._torch.compat import gpu, process
+    from torch_repro._torch.compat import gpu
 
     if device == "cpu":
         gpu.hide()
+    from torch_repro._torch.compat import builds, process
+
     process.import_compiler()
-    process.build_atomically()
+    builds.reuse_errors()
+    builds.build_atomically()
     process.probe_only_the_widest()
     importlib.import_module("torch_repro._torch.worker.handlers")
     # What fails here fails again in the first task, which reports it.
@@ -62,8 +65,10 @@ def _prepare(warm_up: str, device: str) -> None:
             if warm_up in ("compiled", "built"):
                 process.warm_up_gpu()
         elif warm_up == "probed":
+            process.import_lazy_modules()
             process.probe_compiler()
         elif warm_up != "cold":
+            process.import_lazy_modules()
             process.warm_up(build=warm_up == "built")
 
 

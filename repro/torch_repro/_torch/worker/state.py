@@ -11,7 +11,7 @@ import torch
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._store.manifest import State
 from torch_repro._torch.case.load import Loaded
-from torch_repro._torch.compat import autotuning, backends, draws, gpu, groups, settings, tracing
+from torch_repro._torch.compat import autotuning, backends, builds, draws, gpu, groups, settings, tracing
 
 # Not the machine's count, so that a verdict is the same everywhere.
 _DEFAULT_THREADS = 2
@@ -47,7 +47,7 @@ def backend_of(loaded: Loaded) -> backends.Backend:
 def configured(loaded: Loaded, *, measuring: bool = False) -> Iterator[None]:
     """Applies the state that holds for a whole replay: threads, environment, settings and process groups.
 
-    With `measuring`, it leaves out what makes results repeatable at a cost in time or memory.
+    With `measuring`, it leaves out what changes a cost: making results repeatable, and building in parallel.
     """
     state = loaded.case.state
     torch.set_num_threads(state.threads or _DEFAULT_THREADS)
@@ -59,6 +59,7 @@ def configured(loaded: Loaded, *, measuring: bool = False) -> Iterator[None]:
         groups.stand_in_groups(state.process_groups),
         contextlib.nullcontext() if measuring else draws.in_logical_order(loaded.case.device),
         contextlib.nullcontext() if measuring else gpu.patterned_memory(),
+        contextlib.nullcontext() if measuring else builds.in_parallel(),
         autotuning.choosing(state.autotuned),
     ):
         yield

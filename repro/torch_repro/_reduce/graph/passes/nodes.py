@@ -4,56 +4,12 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from torch_repro._case.case import Case
-from torch_repro._case.causes import stretches
 from torch_repro._case.cut import cut, followers, mode_changes
 from torch_repro._case.graph import Node
 from torch_repro._case.higher_order import bodies_of
-from torch_repro._case.regions import Inlined
-from torch_repro._reduce.graph.passes.proposal import GraphPass, Proposals
+from torch_repro._reduce.graph.passes.proposal import Proposals
 from torch_repro._reduce.graph.view import GraphView
-from torch_repro._search.passes import Proposal, chunks, propose
-
-_DISTANCES = (1, 2, 4, 8)
-_FEW_SUSPECTS = 4
-
-
-def focus_on(suspects: Collection[str]) -> GraphPass:
-    def keep_suspects(view: GraphView) -> Proposals:
-        """Keeps only the nodes that the evidence points at, then more and more of what is around them."""
-        inlined = Inlined.of(view.case)
-        view = view.of(inlined.case)
-        case = view.case
-        suspected = callers_of(case, suspects)
-        if not suspected:
-            return
-        same_stretch = {
-            name for stretch in stretches(case) if not suspected.isdisjoint(stretch) for name in stretch
-        }
-        groups = [suspected, same_stretch]
-        if len(suspected) > _FEW_SUSPECTS:
-            # A fused kernel holds the work of several modules, and the smallest are quick to try.
-            parts = filter(None, (suspected.intersection(stretch) for stretch in stretches(case)))
-            groups += sorted(parts, key=len)[:_FEW_SUSPECTS]
-        links = [
-            (node.name, name)
-            for node in case.graph.nodes
-            for name in node.operands
-            if name in case.graph.node_names
-        ]
-        around = set(suspected)
-        for distance in range(1, _DISTANCES[-1] + 1):
-            around = around.union(*(link for link in links if not around.isdisjoint(link)))
-            if distance in _DISTANCES:
-                groups.append(around)
-        for group in sorted(groups, key=len):
-            for kept in (group, group | mode_changes(case.graph, view.trace)):
-                # The suspects are always tried alone, as the rest may hold another bug for the search to slide to.
-                if group is suspected or len(kept) <= len(case.graph.node_names) / 2:
-                    yield propose(frozenset(kept), part := cut(case, view.trace, kept))
-                    if inlined.within:
-                        yield propose(("in regions", frozenset(kept)), inlined.restored(part))
-
-    return keep_suspects
+from torch_repro._search.passes import Proposal, chunks
 
 
 def callers_of(case: Case, names: Collection[str]) -> set[str]:

@@ -36,6 +36,12 @@ def shrink_large_tensors(view: GraphView) -> Proposals:
             yield propose(bound, _with_all_sizes(case, functools.partial(min, bound)))
 
 
+def with_tiny_sizes(case: Case) -> Case:
+    if any(isinstance(tensor.data, Wrapper) for tensor in case.tensors.values()):
+        return case
+    return _with_all_sizes(case, functools.partial(min, 2))
+
+
 def shrink_sizes(view: GraphView) -> Proposals:
     case = view.case
     if any(isinstance(tensor.data, Wrapper) for tensor in case.tensors.values()):
