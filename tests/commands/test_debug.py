@@ -1,6 +1,36 @@
 import sys
+from dataclasses import replace
+from pathlib import Path
 
+import pytest
+
+from support.cases import case_of
 from support.commands import torch_repro
+from support.written import filed
+from torch_repro._commands import debug
+from torch_repro._commands.analyze import AnalyzeOptions
+from torch_repro._progress import Progress
+from torch_repro._replay.early_pools import EarlyPools
+from torch_repro._store.manifest import Hardware
+from torch_repro._store.repro import Repro
+from torch_repro._workers.launch import Launch
+
+COUNTING = """
+def counting(graph, examples):
+    with open({counter!r}, "a") as file:
+        count = file.tell()
+        file.write("x")
+    if {shows}:
+        raise LookupError("no kernel")
+    return graph.forward
+
+def graph(x):
+    relu = x.relu()
+    return (relu,)
+
+def inputs(make):
+    return [make.randn((2,))]
+"""
 
 PROGRAM = """import torch
 from support.custom_ops import wrong_when_large
@@ -24,3 +54,38 @@ def test_one_command_names_the_line_and_keeps_the_minified_form(tmp_path):
     screen = done.stdout.splitlines()[:-1]
     assert any(line.startswith("Where: ") and "train.py:6" in line for line in screen)
     assert len(screen) <= 24
+
+
+@pytest.mark.parametrize(("shows", "is_flaky"), [("count != 1", True), ("count == 0", False)])
+def test_a_failure_that_passes_in_the_analysis_is_measured_and_analyzed_again_if_it_is_flaky(
+    tmp_path, monkeypatch, shows, is_flaky
+):
+    counter = tmp_path / "count"
+    counter.touch()
+    text = COUNTING.format(counter=str(counter), shows=shows)
+    repro = filed(tmp_path / "repros", case_of(text, backend={"python": "counting"}))
+    seen = []
+
+    def analyze(repro, options, progress):
+        seen.append(repro.manifest.attempts)
+        return ("an analysis", tmp_path) if repro.manifest.attempts > 1 else None
+
+    monkeypatch.setattr(debug, "analyze", analyze)
+    debugged = debug._analyzed(repro, AnalyzeOptions(), Progress())
+    assert (bool(debugged.analysis), "It passed" in debugged.error) == (is_flaky, not is_flaky)
+    assert [attempts > 1 for attempts in seen] == [False, True][: 1 + is_flaky]
+    assert Repro.open(repro).manifest.attempts == seen[-1]
+
+
+def test_workers_that_were_started_early_are_used_only_where_new_ones_would_be_the_same(tmp_path):
+    text = COUNTING.format(counter=str(tmp_path / "count"), shows="True")
+    repro = Repro.open(filed(tmp_path / "repros", case_of(text, backend={"python": "counting"})))
+    pools, manifest = EarlyPools(Launch.importing_from([Path.cwd()], ""), None, None), repro.manifest
+    assert pools.suit(repro)
+    for change in (
+        {"kind": "hang"},
+        {"kind": "slow"},
+        {"hardware": Hardware("cuda")},
+        {"import_roots": (str(tmp_path),)},
+    ):
+        assert not pools.suit(replace(repro, manifest=replace(manifest, **change))), change

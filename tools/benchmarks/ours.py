@@ -1,6 +1,7 @@
-"""One timed minification by torch-repro."""
+"""Timed runs of torch-repro and of the scripts that it writes, each with an empty kernel cache."""
 
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,14 @@ def minify_cold(repro: Path, place: Path) -> Minification:
     if not done.data.get("complete"):
         raise SystemExit(f"minify failed on {repro}:\n{done.output}")
     return Minification(done.seconds, reached[done.data["ops_after"]], done.data)
+
+
+def script_seconds(minified: Path, place: Path) -> float:
+    """One run of a result's standalone.py. Nothing that shows the bug in a new process can cost much less."""
+    done = run([sys.executable, minified / "standalone.py"], place / "script.log", cold_caches(place))
+    if done.status != 10:
+        raise SystemExit(f"The script in {minified} does not show its bug:\n{done.output}")
+    return done.seconds
 
 
 def cold_caches(place: Path) -> dict[str, object]:

@@ -16,7 +16,7 @@ from torch_repro._replay.tasks import LowerToAten
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.repro import Repro
 
-_BUGS = (
+BUGS = (
     "injected_relu_accuracy",
     "injected_relu_compile_error",
     "injected_relu_crash",
@@ -39,7 +39,7 @@ class PeerResult:
 
 
 def report(corpus: Corpus, args: argparse.Namespace) -> None:
-    rows = print_table(_row(corpus, bug, args.stop_peer_at) for bug in args.bugs or _BUGS)
+    rows = print_table(_row(corpus, bug, args.stop_peer_at) for bug in args.bugs or BUGS)
     if ratios := [row["ratio"] for row in rows if row["ratio"]]:
         bound = "at least " * any(row["torch"] == "stopped" for row in rows)
         print(f"- Geometric mean of {len(ratios)} ratios: {bound}{statistics.geometric_mean(ratios):.1f}")

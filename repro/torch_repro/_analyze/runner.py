@@ -104,7 +104,7 @@ class AblationRunner:
 
     def _run(self, key: str, serialized: SerializedCase, code: str) -> Trial:
         def run(attempt: int) -> Trial:
-            pending, log = self._started.pop(key, None) or self._submit(serialized, code)
+            pending, log = self._started.pop(key) if key in self._started else self._submit(serialized, code)
             observation = judge.observation_of(pending.result()).unless_broken()
             return _with_log(Trial(Verdict.of(observation, self.expected)), log)
 

@@ -20,7 +20,7 @@ from torch_repro._case.weighted import with_weighted_outputs
 from torch_repro._errors import CannotJudge, InternalError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import for_each_phase
-from torch_repro._failures.retries import attempts_for, retry_flaky
+from torch_repro._failures.retries import REPEAT_SECONDS, RETRY_SECONDS, attempts_for, retry_flaky, sampled
 from torch_repro._failures.verdict import Observation
 from torch_repro._progress import Progress
 from torch_repro._replay import judge
@@ -33,11 +33,8 @@ from torch_repro._store.manifest import Origin
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.pool import Workers
 
-# The most replays that are spent on reproducing a failure, and on measuring how often a flaky one shows.
-_RETRIES, _SAMPLES = 8, 16
-# A failure that shows in the first replay is replayed once more, and further only while that is cheap.
-_FEWEST_REPEATS, _REPEATS, _REPEAT_SECONDS = 1, 4, 3.0
-_RETRY_SECONDS = 60.0
+# The most replays that are spent on reproducing a failure.
+_RETRIES = 8
 _FIX_OPERATOR = "The compiler relies on that declaration, so correct it before you suspect torch."
 
 
@@ -60,6 +57,7 @@ class Checker:
         self._default_settings: dict[Workers, dict[str, Any]] = {}
         self._filed: list[Failure] = []
         self._paths: list[tuple[Failure, Path]] = []
+        self._replay_seconds = 0.0
 
     def close(self) -> None:
         for workers in self._workers.values():
@@ -239,7 +237,7 @@ class Checker:
 
         if retry:
             replays = retry_flaky(
-                lambda _: prepared.replay(replay_options), _RETRIES, shows_it, _RETRY_SECONDS
+                lambda _: prepared.replay(replay_options), _RETRIES, shows_it, RETRY_SECONDS
             )
             if replays[-1].failure and shows_it(replays[-1]):
                 outcomes = [False, *map(shows_it, replays)]
@@ -299,19 +297,15 @@ class Checker:
     def _sample(
         self, prepared: PreparedCall, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]
     ) -> list[bool]:
-        """Replays a failure several more times to learn whether it is flaky, and returns which replays showed it."""
-        outcomes, start = list(outcomes), time.monotonic()
+        def shows_it() -> bool | None:
+            seen = prepared.replay(replace(replay_options, locate=False, compiles=True, recorded=failure))
+            return None if seen.outcome == "broken" else seen.outcome != "passed"
+
         if not outcomes or failure.traits.is_timeout or failure.traits.is_cost:
             return outcomes
-        while True:
-            most, seconds = (_REPEATS, _REPEAT_SECONDS) if all(outcomes) else (_SAMPLES, _RETRY_SECONDS)
-            out_of_time = len(outcomes) > _FEWEST_REPEATS and time.monotonic() - start > seconds
-            if len(outcomes) > most or out_of_time:
-                return outcomes
-            seen = prepared.replay(replace(replay_options, locate=False, compiles=True, recorded=failure))
-            if seen.outcome == "broken":
-                return outcomes
-            outcomes.append(seen.outcome != "passed")
+        if self._options.is_replayed_next and all(outcomes) and self._replay_seconds > REPEAT_SECONDS:
+            return outcomes
+        return sampled(outcomes, shows_it)
 
     def skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
         rank = call.snapshots[0].rank if call.snapshots else None
@@ -337,7 +331,10 @@ class Checker:
 
         def replay(replay_options: ReplayOptions) -> Observation:
             self._progress.count_trial()
-            return judge.observe(workers, Replay(serialized, replay_options), timeouts)
+            start = time.monotonic()
+            seen = judge.observe(workers, Replay(serialized, replay_options), timeouts)
+            self._replay_seconds = time.monotonic() - start
+            return seen
 
         return PreparedCall(call, snapshot, case, replay)
 

@@ -21,6 +21,8 @@ class CaptureOptions:
 
     With `performance`, costs are measured too. `max_ratio` and the floors say when one is too high, and None gives the
     default.
+
+    `is_replayed_next` says that the caller replays each repro, so a slow replay is not repeated to see if it is flaky.
     """
 
     out: Path = Path("repros")
@@ -42,6 +44,7 @@ class CaptureOptions:
     floor_ms: float | None = None
     floor_mb: float | None = None
     floor_compile_seconds: float | None = None
+    is_replayed_next: bool = False
 
     @property
     def limits(self) -> tuple[Limit, ...]:

@@ -1,5 +1,6 @@
 """Captures a program's failures, and then minifies and analyzes each."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,13 @@ from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands.analyze import AnalyzeOptions, analyze
 from torch_repro._commands.capture import Captured, capture
 from torch_repro._errors import ReproError, as_repro_error
+from torch_repro._failures.kinds import KINDS
+from torch_repro._failures.retries import attempts_for, sampled
 from torch_repro._progress import Progress
+from torch_repro._replay import judge, stored
+from torch_repro._replay.early_pools import early_pools
+from torch_repro._replay.tasks import Replay
+from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import Repro
 
 
@@ -25,16 +32,47 @@ class Debugged:
 def debug(
     command: Sequence[str], options: CaptureOptions, progress: Progress
 ) -> tuple[Captured, list[Debugged]]:
-    captured = capture(command, replace(options, watch_nan=options.accuracy), progress)
-    progress.set_visible(True)
-    return captured, [_analyzed(path, progress) for path in captured.summary.repros]
+    # Nothing may run beside a program that is timed.
+    with contextlib.nullcontext() if options.performance else early_pools() as pools:
+        options = replace(options, watch_nan=options.accuracy, is_replayed_next=True)
+        captured = capture(command, options, progress)
+        progress.set_visible(True)
+        # The user's files are usually below the directory in which they ran the program.
+        analyzing = AnalyzeOptions(max_workarounds=1, sources=(Path.cwd(),), pools=pools)
+        return captured, [_analyzed(path, analyzing, progress) for path in captured.summary.repros]
 
 
-def _analyzed(path: Path, progress: Progress) -> Debugged:
-    # The user's files are usually below the directory in which they ran the program.
-    options = AnalyzeOptions(max_workarounds=1, sources=(Path.cwd(),))
+def _analyzed(path: Path, options: AnalyzeOptions, progress: Progress) -> Debugged:
     try:
-        analysis = analyze(Repro.open(path), options, progress)
+        analysis = analyze(repro := Repro.open(path), options, progress)
+        manifest = repro.manifest
+        is_sampled = manifest.stage != "source" and not (
+            KINDS[manifest.kind].is_timeout or KINDS[manifest.kind].is_cost
+        )
+        if not analysis and manifest.verified and manifest.attempts == 1 and is_sampled:
+            progress.enter("measuring how often the failure shows")
+            if (repro := _with_measured_attempts(repro)).manifest.attempts > 1:
+                analysis = analyze(repro, options, progress)
     except (ReproError, OSError) as error:
         return Debugged(path, None, str(as_repro_error(error, path)))
     return Debugged(path, analysis, "" if analysis else "It passed when it was replayed for the analysis.")
+
+
+def _with_measured_attempts(repro: Repro) -> Repro:
+    """Records how flaky a failure is that showed in capture's replay, and then not in that of the analysis."""
+    manifest = repro.manifest
+    options = replace(stored.replay_options_of(manifest), locate=False)
+    task = Replay(stored.serialized_case_of(repro, stored.case_of(repro)), options)
+
+    def shows_it() -> bool | None:
+        outcome = judge.observe(workers, task, stored.timeouts_of(manifest)).outcome
+        return None if outcome == "broken" else outcome != "passed"
+
+    with stored.warm_workers(repro, 1) as workers:
+        outcomes = sampled([True, False], shows_it)
+    # If it never shows again, it is more likely to need the program's own Python or environment.
+    return (
+        update_manifest(repro, replace(manifest, attempts=attempts_for(outcomes)))
+        if any(outcomes[2:])
+        else repro
+    )

@@ -50,8 +50,8 @@ class MinifyOptions:
     """The options of `minify`.
 
     `budget` is in seconds. `max_queries` limits the number of trials. `resume` is an earlier result to continue from,
-    such as that of the previous round in a build. `workers` are the caller's warm workers, to use instead of new
-    ones.
+    such as that of the previous round in a build. `workers` and `fresh_workers` are the caller's, to use instead
+    of new ones.
     """
 
     out: Path | None = None
@@ -62,6 +62,7 @@ class MinifyOptions:
     scrub: bool = False
     timeout: float | None = None
     workers: Workers | None = None
+    fresh_workers: Workers | None = None
     interrupted: Callable[[], bool] = field(default=lambda: False, compare=False)
 
 
@@ -230,7 +231,9 @@ class _Minification:
             )
             # These start while the first worker warms up, and are ready when the search ends.
             # A timing uses the one worker for that too, so that nothing runs beside it.
-            fresh = workers if expected.traits.is_timed else stack.enter_context(stored.fresh_workers(repro))
+            fresh = options.fresh_workers or (
+                workers if expected.traits.is_timed else stack.enter_context(stored.fresh_workers(repro))
+            )
             timeouts = stored.timeouts_of(manifest, options.timeout or _limit_for_candidates(manifest))
             oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self.should_stop)
             toolchain = workers.call(ReadToolchain())

@@ -14,6 +14,10 @@ _MISS_CHANCE = 0.001
 _MOST_ATTEMPTS = 50
 # A worker may be killed once or twice, as for memory, without ending the command.
 _TRIES_AFTER_MACHINE_FAULTS = 3
+# A failure that shows in the first replay is replayed once more, and further only while that is cheap.
+_FEWEST_REPEATS, _REPEATS, REPEAT_SECONDS = 1, 4, 3.0
+# The most that is spent on measuring how often a flaky failure shows.
+_SAMPLES, RETRY_SECONDS = 16, 60.0
 
 
 def retry_flaky(
@@ -53,3 +57,17 @@ def attempts_for(outcomes: Sequence[bool]) -> int:
     # A small sample may overestimate the rate.
     rate = max(sum(outcomes) - 1, 0.5) / len(outcomes)
     return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), _MOST_ATTEMPTS)
+
+
+def sampled(outcomes: Sequence[bool], shows_it: Callable[[], bool | None]) -> list[bool]:
+    """Replays a failure several more times to learn whether it is flaky, and returns which replays showed it.
+
+    `outcomes` are those so far. `shows_it` makes one replay, and gives None if the machine spoiled it.
+    """
+    found, start = list(outcomes), time.monotonic()
+    while True:
+        most, seconds = (_REPEATS, REPEAT_SECONDS) if all(found) else (_SAMPLES, RETRY_SECONDS)
+        out_of_time = len(found) > _FEWEST_REPEATS and time.monotonic() - start > seconds
+        if len(found) > most or out_of_time or (outcome := shows_it()) is None:
+            return found
+        found.append(outcome)

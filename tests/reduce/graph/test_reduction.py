@@ -310,6 +310,29 @@ def test_the_smallest_part_of_a_suspect_kernel_is_tried_first(blobs):
     assert (ops(search.best), problem.queries) == (["sin"], 1)
 
 
+def test_a_part_with_an_operation_that_the_graph_has_nowhere_else_is_tried_before_a_smaller_one(blobs):
+    calls = (
+        [("abs", "a.py")] * 3 + [("abs", "b.py"), ("sin", "c.py"), ("abs", "c.py")] + [("abs", "d.py")] * 10
+    )
+    lines = [f"v{n + 1} = v{n}.{op}()  # {file}:1" for n, (op, file) in enumerate(calls)]
+    case = case_of(text_of([*lines, "return (v16,)"], "v0 = make.randn((2,))", "v0"))
+    problem = ReductionProblem(graph_domain(StandIn(blobs, lambda c: "sin" in ops(c))))
+    search = Search(problem, case, BUG, lambda case, how: None)
+    assert search.try_once(focus_on([f"v{n}" for n in range(1, 7)]))
+    assert (ops(search.best), problem.queries) == (["sin", "abs"], 1)
+
+
+@pytest.mark.parametrize(("least_bytes", "trials"), [(0, 1), (64 * 64 * 4, 2)])
+def test_a_lone_suspect_is_first_tried_tiny_and_then_as_it_was(blobs, least_bytes, trials):
+    lines = ["a = x.abs()", "b = a.sin()", "c = b.abs()", "return (c,)"]
+    case = case_of(text_of(lines, "x = make.randn((64, 64))", "x"))
+    rule = StandIn(blobs, lambda c: "sin" in ops(c) and c.tensor_bytes >= least_bytes)
+    search = Search(problem := ReductionProblem(graph_domain(rule)), case, BUG, lambda case, how: None)
+    assert search.try_once(focus_on(["b"]))
+    assert (ops(search.best), problem.queries) == (["sin"], trials)
+    assert (search.best.tensor_bytes < 64 * 4) == (not least_bytes)
+
+
 def test_a_base_is_not_shrunk_from_under_its_view(blobs):
     inputs = "x = make.randn((8,))\n    y = make.view(x, (2,), offset=3)"
     case = case_of(text_of(["v = x.sum() + y", "return (v,)"], inputs))

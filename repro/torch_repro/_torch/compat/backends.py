@@ -123,8 +123,14 @@ def compile_aten(
         passed = {name: keywords[name] for name in ATEN_KEYWORDS if name in keywords}
         passed["static_input_idxs"] = [n for n in passed.get("static_input_idxs", ()) if n < len(fakes)]
         with V.set_fake_mode(tracing.mode):
-            boxed = compile_fx.compile_fx_inner(traced, fakes, **passed)
-    return lambda *arguments: boxed(list(arguments))
+            compiled = compile_fx.compile_fx_inner(traced, fakes, **passed)
+    return lambda *arguments: compiled(list(arguments))
+
+
+def boxed(function: Callable[[Sequence[Any]], Any]) -> Compiled:
+    """Marks a function that stands in for a compiled ATen graph, so that it gets its arguments in one list."""
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
 
 
 def _trace_aten(

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -58,6 +59,19 @@ def probe_compiler() -> None:
     from torch._inductor import cpu_vec_isa
 
     cpu_vec_isa.valid_vec_isa_list()
+
+
+def start_building_probe(close_in_child: Callable[[], None]) -> None:
+    """Builds that check's programs in a child, while this process goes on to trace. Call it before any thread starts.
+
+    Inductor still makes its check here. It finds the programs in its cache, or waits for them under its own lock.
+    """
+    if not os.fork():
+        try:
+            close_in_child()
+            probe_compiler()
+        finally:
+            os._exit(0)
 
 
 def probe_only_the_widest() -> None:

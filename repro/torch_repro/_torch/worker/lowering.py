@@ -28,7 +28,9 @@ def aten_cases(serialized: SerializedCase, builds: bool) -> list[Case]:
     nodes = {node.name: node for function in case.functions for node in function.nodes}
     lowered: list[Case] = []
 
-    def watch(module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]) -> tuple[Any, hooks.Run]:
+    def watch(
+        module: Any, examples: Any, keywords: Any, compile: Callable[[], Any]
+    ) -> tuple[Any, hooks.Run | None]:
         calls = [node for node in module.graph.nodes if node.op == "call_function"]
         origins = [
             next((nodes[name] for name in evidence.origins(call) if name in nodes), Node("", ""))
@@ -58,7 +60,14 @@ def aten_cases(serialized: SerializedCase, builds: bool) -> list[Case]:
             save(arguments)
             return compiled()
 
+        def stop(arguments: Sequence[Any]) -> None:
+            save(arguments)
+            raise backends.StoppedBeforeBuild
+
         save(examples)
+        if keywords.get("is_backward"):
+            # No graph follows it, so only its inputs are needed.
+            return backends.boxed(stop), None
         return compile(), run
 
     with (

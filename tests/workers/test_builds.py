@@ -1,0 +1,86 @@
+"""How often, and when, workers call the C++ compiler."""
+
+import os
+import shlex
+from dataclasses import replace
+
+import pytest
+
+from support.cases import case_of, planted
+from torch_repro._case.serialized import SerializedCase
+from torch_repro._replay import judge
+from torch_repro._replay.options import ReplayOptions
+from torch_repro._replay.tasks import Replay
+from torch_repro._store.blobs import Blobs
+from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import Workers
+
+pytestmark = pytest.mark.slow
+
+TWO_KERNELS = """
+def graph(x):
+    relu = x.relu()
+    mm = relu @ x
+    cos = mm.cos()
+    return (cos,)
+
+def inputs(make):
+    return [make.randn((16, 16))]
+"""
+
+
+def launch_with(tmp_path, on_kernel):
+    """`on_kernel` is a shell command that runs before each build of a kernel."""
+    compiler = tmp_path / "g++"
+    compiler.write_text(
+        f"""#!/bin/sh
+cd_back=$PWD
+for word; do case $word in *.main.cpp) cd {shlex.quote(str(tmp_path))}; {on_kernel}; cd "$cd_back";; esac; done
+exec g++ "$@"
+"""
+    )
+    compiler.chmod(0o755)
+    variables = {
+        "CXX": str(compiler),
+        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"),
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
+    }
+    return Launch(environment=os.environ | variables)
+
+
+def observe(workers, tmp_path, case, **options):
+    task = Replay(SerializedCase.of(case, Blobs((tmp_path,))), ReplayOptions(**options))
+    return judge.observe(workers, task, {})
+
+
+def test_a_kernel_that_does_not_build_is_tried_once_in_the_search_and_again_to_confirm(tmp_path):
+    launch = launch_with(tmp_path, 'grep -q "compile error" "$word" && echo >> builds')
+    case = case_of(TWO_KERNELS.replace("relu @ x", "relu + x"), options=planted("compile_error"))
+
+    def builds():
+        return (tmp_path / "builds").read_text().count("\n")
+
+    with Workers(launch, "fork", 1, "built") as workers:
+        first = observe(workers, tmp_path, case).failure
+        assert (first.kind, builds()) == ("compile_error", 1)
+        again = observe(workers, tmp_path, case).failure
+        assert (again.signature, again.summary, builds()) == (first.signature, first.summary, 1)
+        assert (
+            observe(workers, tmp_path, replace(case, state=replace(case.state, options={}))).outcome
+            == "passed"
+        )
+    with Workers(launch, "fork", 1, "probed") as fresh:
+        assert observe(fresh, tmp_path, case, recorded=first).failure.signature == first.signature
+    assert builds() == 2
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) == 1, reason="one core builds one kernel at a time")
+def test_the_kernels_of_a_graph_are_built_at_the_same_time(tmp_path):
+    # Each build waits for the other to start, and leaves a mark if that never happens.
+    waiting = (
+        "touch started.$$; for _ in $(seq 300); do [ $(ls started.* | wc -l) = 2 ] && break; sleep 0.1; done; "
+        "[ $(ls started.* | wc -l) = 2 ] || touch alone"
+    )
+    with Workers(launch_with(tmp_path, waiting), "persistent", 1, "cold") as workers:
+        assert observe(workers, tmp_path, case_of(TWO_KERNELS)).outcome == "passed"
+    assert (len(list(tmp_path.glob("started.*"))), (tmp_path / "alone").exists()) == (2, False)
