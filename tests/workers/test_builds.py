@@ -84,3 +84,9 @@ def test_the_kernels_of_a_graph_are_built_at_the_same_time(tmp_path):
     with Workers(launch_with(tmp_path, waiting), "persistent", 1, "cold") as workers:
         assert observe(workers, tmp_path, case_of(TWO_KERNELS)).outcome == "passed"
     assert (len(list(tmp_path.glob("started.*"))), (tmp_path / "alone").exists()) == (2, False)
+
+
+def test_a_compiler_that_knows_the_vector_flags_and_cannot_build_with_them_gives_no_verdict(tmp_path):
+    launch = launch_with(tmp_path, 'case "$*" in *CPU_CAPABILITY_*) echo "error: no vectors"; exit 1;; esac')
+    with Workers(launch, "persistent", 1, "cold") as workers:
+        assert observe(workers, tmp_path, case_of(TWO_KERNELS)).outcome == "broken"

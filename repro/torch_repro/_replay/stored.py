@@ -114,13 +114,11 @@ def launch_of(repro: Repro) -> Launch:
 
 def fresh_worker(repro: Repro, device: str) -> Workers:
     """Starts one new worker. It compiles nothing first, unless a cold start could be mistaken for the hang."""
-    kind = KINDS[repro.manifest.kind]
-    needs_probe = repro.manifest.state.backend == "inductor" and not kind.is_cost
     return Workers(
         launch_of(repro),
         start_method="persistent",
         count=1,
-        warm_up="built" if kind.is_timeout else "probing" if needs_probe else "cold",
+        warm_up="built" if KINDS[repro.manifest.kind].is_timeout else "cold",
         gpus=device != "cpu",
         variables=repro.manifest.state.env,
     )

@@ -24,8 +24,8 @@ _LOG_BYTES = 1 << 16
 StartMethod = Literal["fork", "persistent"]
 # What a worker does before its first task. `cold` only imports, `probed` also runs Inductor's check of the C++
 # compiler, `compiled` does one compilation, and `built` does one with its C++ headers. `traced` runs only Dynamo.
-# `probing` starts that check and does not wait for it. Workers that are `built` also share the C++ compiler's errors.
-WarmUp = Literal["cold", "probing", "probed", "compiled", "built", "traced"]
+# Workers that are `built` also share the C++ compiler's errors.
+WarmUp = Literal["cold", "probed", "compiled", "built", "traced"]
 
 
 class WorkerProcess:

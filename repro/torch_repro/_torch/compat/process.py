@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -61,37 +60,19 @@ def probe_compiler() -> None:
     cpu_vec_isa.valid_vec_isa_list()
 
 
-def start_building_probe(close_in_child: Callable[[], None]) -> None:
-    """Builds that check's programs in a child, while this process goes on to trace. Call it before any thread starts.
+def shorten_probe() -> None:
+    """Spares that check its largest builds for the rest of this process.
 
-    Inductor still makes its check here. It finds the programs in its cache, or waits for them under its own lock.
-    """
-    if not os.fork():
-        try:
-            close_in_child()
-            probe_compiler()
-        finally:
-            os._exit(0)
-
-
-def probe_only_the_widest() -> None:
-    """Shortens that check for the rest of this process, and keeps its result.
-
-    Inductor builds the same program for each set, the widest first. On x86 each set includes those after it, so once
-    one build has worked, it is enough that the compiler knows the flags of the rest.
+    They ask whether torch's vector headers build with flags that the compiler knows. Every kernel includes those
+    headers, so the first one answers that, and a toolchain that cannot build a kernel gives no verdict. The small
+    programs for optional instructions, such as AMX, decide what code is generated, so they are still built.
     """
     from torch._inductor.cpu_vec_isa import VecISA
 
-    original, has_built = VecISA.check_build, False
+    original = VecISA.check_build
 
     def check_build(isa: Any, code: str) -> bool:
-        nonlocal has_built
-        if code != VecISA._avx_code:
-            return bool(original(isa, code))
-        if has_built:
-            return _accepts_flags(isa, code)
-        has_built = bool(original(isa, code))
-        return has_built
+        return _accepts_flags(isa, code) if code == VecISA._avx_code else bool(original(isa, code))
 
     if platform.machine() == "x86_64":
         VecISA.check_build = check_build

@@ -34,7 +34,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     # Imports make little garbage, and collecting it takes a fifth of their time.
     gc.disable()
-    _prepare(warm_up, device, control)
+    _prepare(warm_up, device)
     gc.freeze()
     gc.enable()
     if start_method == "fork":
@@ -43,7 +43,7 @@ def main() -> None:
         _serve(Channel(control))
 
 
-def _prepare(warm_up: str, device: str, control: socket.socket) -> None:
+def _prepare(warm_up: str, device: str) -> None:
     from torch_repro._torch.compat import gpu
 
     if device == "cpu":
@@ -53,7 +53,7 @@ def _prepare(warm_up: str, device: str, control: socket.socket) -> None:
     process.import_compiler()
     builds.reuse_errors()
     builds.build_atomically()
-    process.probe_only_the_widest()
+    process.shorten_probe()
     importlib.import_module("torch_repro._torch.worker.handlers")
     # What fails here fails again in the first task, which reports it.
     with contextlib.suppress(Exception):
@@ -64,9 +64,6 @@ def _prepare(warm_up: str, device: str, control: socket.socket) -> None:
         elif device != "cpu":
             if warm_up in ("compiled", "built"):
                 process.warm_up_gpu()
-        elif warm_up == "probing":
-            # The driver learns of a worker's death when this socket closes.
-            process.start_building_probe(control.close)
         elif warm_up == "probed":
             process.import_lazy_modules()
             process.probe_compiler()
