@@ -320,3 +320,25 @@ def test_a_closure_keeps_a_variable_that_has_its_own_name(recorded):
     countdown = doubled(countdown)
     _, replayed, real = recorded(countdown, [(2,)])
     assert replayed == real == ["8"]
+
+
+def marks(x):
+    return dict(sorted(vars(x).items()))
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [
+        lambda x: torch._dynamo.maybe_mark_dynamic(x, 1),
+        lambda x: torch._dynamo.mark_dynamic(x, 0, min=3, max=20, hint_override=7),
+        lambda x: torch._dynamo.mark_static(x),
+        lambda x: torch._dynamo.decorators.mark_unbacked(x, 0),
+        lambda x: torch._dynamo.decorators.mark_unbacked(x, 1, strict=True),
+    ],
+)
+def test_marked_sizes_are_marked_again_with_torchs_own_functions(recorded, mark):
+    x = torch.ones(4, 6)
+    mark(x)
+    text, replayed, real = recorded(marks, [(x,), (x,)])
+    assert replayed == real != ["{}", "{}"]
+    assert "x._" not in text

@@ -125,7 +125,9 @@ def healthy():
 
     for function in (random_and_stateful, asks_whether_compiled, whole_step):
         for rows in (2, 3, 4):
-            print(function(torch.ones(rows, 4), {}))
+            batch = torch.ones(rows, 4)
+            torch._dynamo.maybe_mark_dynamic(batch, 0)
+            print(function(batch, {}))
     try:
         own_error(torch.ones(1), {})
     except KeyError:

@@ -162,8 +162,6 @@ def is_dynamos_attribute(name: object) -> bool:
         "_torchdynamo",
         "_isolate_recompiles",
         "_compiled_call_impl",
-        "_dynamo_weak",
-        "_dynamo_static",
     )
     return str(name).startswith(prefixes) or name in (
         "__wrapped__",

@@ -4,7 +4,7 @@ import re
 
 import torch
 
-from torch_repro._torch.compat import tensors
+from torch_repro._torch.compat import size_marks, tensors
 from torch_repro._torch.source.saved_tensors import LARGE_BYTES
 from torch_repro._torch.source.state.instances import write_attributes
 from torch_repro._torch.source.state.writer import Variable, Writer
@@ -29,7 +29,18 @@ def write_tensor(writer: Writer, variable: Variable, tensor: torch.Tensor) -> No
     if isinstance(tensor, torch.nn.Parameter):
         writer.parameters.append((variable, tensor))
     if not tensors.is_wrapper(tensor):
-        write_attributes(writer, variable, tensor, dict(vars(tensor)))
+        own = {name: value for name, value in vars(tensor).items() if not size_marks.is_part_of_a_mark(name)}
+        write_attributes(writer, variable, tensor, own)
+    _write_size_marks(writer, variable, tensor)
+
+
+def _write_size_marks(writer: Writer, variable: Variable, tensor: torch.Tensor) -> None:
+    for function, dimension, keywords in size_marks.marks_of(tensor):
+        options = "".join(f", {name}={writer.code_for(value, name)}" for name, value in keywords.items())
+        # torch cannot take a mark away, so each one is written once.
+        if (call := f"{function}({variable.name}, {dimension}{options})") not in variable.slots:
+            variable.slots[call] = ""
+            writer.lines.append(call)
 
 
 def _tensor_data(writer: Writer, variable: Variable, tensor: torch.Tensor) -> str:
