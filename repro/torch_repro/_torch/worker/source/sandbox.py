@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from torch_repro._store import files
+
 # Python's audit events, each with what it does in words.
 _REFUSED = {
     **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto", "socket.sendmsg"), "uses the network"),
@@ -48,7 +50,8 @@ class OutsideEffect(BaseException):
 @contextlib.contextmanager
 def sandbox(writable: Path | None = None) -> Iterator[None]:
     """Runs a block in a new scratch directory. The process can then write only there and in `writable`, for good."""
-    with tempfile.TemporaryDirectory(prefix="torch-repro-source-", ignore_cleanup_errors=True) as directory:
+    # A trial that is no longer needed is killed. The next one then removes its directory.
+    with files.scratch() as directory:
         scratch, is_active = os.path.realpath(directory), [True]
         allowed = [scratch, *([os.path.realpath(writable)] if writable else [])]
         os.chdir(scratch)
