@@ -297,15 +297,12 @@ class Checker:
     def _sample(
         self, prepared: PreparedCall, failure: Failure, replay_options: ReplayOptions, outcomes: list[bool]
     ) -> list[bool]:
-        def shows_it() -> bool | None:
-            seen = prepared.replay(replace(replay_options, locate=False, compiles=True, recorded=failure))
-            return None if seen.outcome == "broken" else seen.outcome != "passed"
-
-        if not outcomes or failure.traits.is_timeout or failure.traits.is_cost:
+        if not outcomes or failure.traits.is_measured:
             return outcomes
         if self._options.is_replayed_next and all(outcomes) and self._replay_seconds > REPEAT_SECONDS:
             return outcomes
-        return sampled(outcomes, shows_it)
+        again = replace(replay_options, locate=False, compiles=True, recorded=failure)
+        return sampled(outcomes, lambda: prepared.replay(again))
 
     def skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
         rank = call.snapshots[0].rank if call.snapshots else None

@@ -46,9 +46,7 @@ def _analyzed(path: Path, options: AnalyzeOptions, progress: Progress) -> Debugg
     try:
         analysis = analyze(repro := Repro.open(path), options, progress)
         manifest = repro.manifest
-        is_sampled = manifest.stage != "source" and not (
-            KINDS[manifest.kind].is_timeout or KINDS[manifest.kind].is_cost
-        )
+        is_sampled = manifest.stage != "source" and not KINDS[manifest.kind].is_measured
         if not analysis and manifest.verified and manifest.attempts == 1 and is_sampled:
             progress.enter("measuring how often the failure shows")
             if (repro := _with_measured_attempts(repro)).manifest.attempts > 1:
@@ -63,13 +61,8 @@ def _with_measured_attempts(repro: Repro) -> Repro:
     manifest = repro.manifest
     options = replace(stored.replay_options_of(manifest), locate=False)
     task = Replay(stored.serialized_case_of(repro, stored.case_of(repro)), options)
-
-    def shows_it() -> bool | None:
-        outcome = judge.observe(workers, task, stored.timeouts_of(manifest)).outcome
-        return None if outcome == "broken" else outcome != "passed"
-
     with stored.warm_workers(repro, 1) as workers:
-        outcomes = sampled([True, False], shows_it)
+        outcomes = sampled([True, False], lambda: judge.observe(workers, task, stored.timeouts_of(manifest)))
     # If it never shows again, it is more likely to need the program's own Python or environment.
     return (
         update_manifest(repro, replace(manifest, attempts=attempts_for(outcomes)))

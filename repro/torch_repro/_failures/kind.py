@@ -67,6 +67,11 @@ class FailureKind(abc.ABC):
 
     script_description = "The script exits with 10 while the bug is there, and with 0 once it is fixed."
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether it is a hang or a cost. A replay of these is long or noisy, so none is spent on their flakiness."""
+        return self.is_timeout or self.is_cost
+
     @abc.abstractmethod
     def script_check(self, facts: ScriptFacts) -> str:
         """Writes the end of standalone.py, which makes `facts.call` and exits with 10 if the failure is there."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from torch_repro._errors import CannotJudge, MachineFault
+from torch_repro._failures.verdict import Observation
 from torch_repro._logs import log
 
 T = TypeVar("T")
@@ -59,15 +60,15 @@ def attempts_for(outcomes: Sequence[bool]) -> int:
     return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), _MOST_ATTEMPTS)
 
 
-def sampled(outcomes: Sequence[bool], shows_it: Callable[[], bool | None]) -> list[bool]:
+def sampled(outcomes: Sequence[bool], replay: Callable[[], Observation]) -> list[bool]:
     """Replays a failure several more times to learn whether it is flaky, and returns which replays showed it.
 
-    `outcomes` are those so far. `shows_it` makes one replay, and gives None if the machine spoiled it.
+    `outcomes` are those so far. A replay that the machine spoils ends the sample.
     """
     found, start = list(outcomes), time.monotonic()
     while True:
         most, seconds = (_REPEATS, REPEAT_SECONDS) if all(found) else (_SAMPLES, RETRY_SECONDS)
         out_of_time = len(found) > _FEWEST_REPEATS and time.monotonic() - start > seconds
-        if len(found) > most or out_of_time or (outcome := shows_it()) is None:
+        if len(found) > most or out_of_time or (outcome := replay().outcome) == "broken":
             return found
-        found.append(outcome)
+        found.append(outcome != "passed")

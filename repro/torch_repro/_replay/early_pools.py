@@ -24,7 +24,7 @@ class EarlyPools:
     def suit(self, repro: Repro) -> bool:
         launch, kind = stored.launch_of(repro), KINDS[repro.manifest.kind]
         is_alike = launch.path == self.launch.path and launch.variables() == self.launch.variables()
-        return is_alike and repro.manifest.hardware.device == "cpu" and not (kind.is_timeout or kind.is_cost)
+        return is_alike and repro.manifest.hardware.device == "cpu" and not kind.is_measured
 
 
 @contextlib.contextmanager

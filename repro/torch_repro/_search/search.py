@@ -105,7 +105,7 @@ class Search(Generic[Case, View]):
         self._report(case, how)
 
     def _is_flaky(self) -> bool:
-        if self.expected.traits.is_timeout or self.expected.traits.is_cost:
+        if self.expected.traits.is_measured:
             return False
         outcomes = self._replays(range(_DETERMINISTIC_REPLAYS))
         if not all(outcomes):
