@@ -69,6 +69,21 @@ def test_it_ends_on_the_simplest_case_whatever_the_number_of_workers():
     assert queries < 40
 
 
+def test_known_answers_behind_an_awaited_replay_leave_no_worker_idle():
+    oracle = Rule(lambda numbers: False, width=2)
+    problem, _ = search_with(oracle)
+    cases = [(number,) for number in range(20)]
+    for case in cases[1:10]:
+        problem.verdict(case, BUG)
+    oracle.asked.clear()
+    next(problem.verdicts(cases, tuple, BUG))
+    assert oracle.asked == [(0,), (10,), (11,)]
+    # A search that resumes from its journal starts nothing that it may never need.
+    oracle.asked.clear()
+    next(problem.verdicts(cases, tuple, BUG))
+    assert oracle.asked == []
+
+
 def test_what_is_invalid_or_not_simpler_is_never_replayed_and_a_pass_may_give_up():
     oracle = Rule(lambda numbers: True)
     _, search = search_with(oracle, (double, give_up, remove_chunks))

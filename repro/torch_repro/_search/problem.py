@@ -2,7 +2,6 @@
 
 import collections
 import hashlib
-import itertools
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -61,14 +60,22 @@ class ReductionProblem(Generic[Case, View]):
         ahead: collections.deque[tuple[T, str, PendingReplay | None]] = collections.deque()
         pending = filter(wanted, items)
         lookahead = 2 * self.domain.oracle.width - 1
+
+        def has_room() -> bool:
+            # While a replay is awaited, the known answers behind it must not leave the other workers idle.
+            replays = [replay is not None for _, _, replay in ahead]
+            return (sum(replays) if replays and replays[0] else len(replays)) < lookahead
+
         try:
             while True:
-                for item in itertools.islice(pending, lookahead - len(ahead)):
+                for item in pending if has_room() else ():
                     key = self._key(case_of(item)) + trial_of(item)
                     known = _attempt_key(key, 0) in self.journal.answers or any(
                         key == entry[1] for entry in ahead
                     )
                     ahead.append((item, key, None if known else self.domain.oracle.ask(case_of(item))))
+                    if not has_room():
+                        break
                 if not ahead:
                     return
                 item, key, replay = ahead[0]
