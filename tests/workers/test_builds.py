@@ -74,6 +74,28 @@ def test_a_kernel_that_does_not_build_is_tried_once_in_the_search_and_again_to_c
     assert builds() == 2
 
 
+def test_a_repeated_error_does_not_call_the_toolchain_into_doubt_again(tmp_path):
+    case = case_of(TWO_KERNELS.replace("relu @ x", "relu + x"), options=planted("compile_error"))
+    with Workers(launch_with(tmp_path, "echo >> builds"), "fork", 1, "built") as workers:
+        assert [observe(workers, tmp_path, case).failure.kind for _ in range(2)] == ["compile_error"] * 2
+    # One is the kernel, and the other is `x + 1`.
+    assert (tmp_path / "builds").read_text().count("\n") == 2
+
+
+def test_a_check_of_the_syntax_builds_nothing_and_finds_the_error_of_a_later_kernel(tmp_path):
+    text = TWO_KERNELS.replace("x.relu()", "x.sin()").replace("mm.cos()", "mm.relu()")
+    healthy, faulty = case_of(text), case_of(text, options=planted("compile_error"))
+    launch, shortcut = launch_with(tmp_path, "true"), {"builds": False, "checks_syntax": True}
+    with Workers(launch, "persistent", 1, "cold") as workers:
+        assert observe(workers, tmp_path, healthy, **shortcut).outcome == "passed"
+        assert len(list(tmp_path.glob("cache/*/*.main.cpp"))) == 2
+        assert not list(tmp_path.glob("cache/*/*.main.so"))
+        checked = observe(workers, tmp_path, faulty, **shortcut).failure
+        built = observe(workers, tmp_path, faulty).failure
+        assert (checked.signature, checked.summary) == (built.signature, built.summary)
+        assert observe(workers, tmp_path, healthy).outcome == "passed"
+
+
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) == 1, reason="one core builds one kernel at a time")
 def test_the_kernels_of_a_graph_are_built_at_the_same_time(tmp_path):
     # Each build waits for the other to start, and leaves a mark if that never happens.

@@ -16,7 +16,6 @@ from torch_repro._commands.destination import destination_for, files_of, install
 from torch_repro._commands.minify_source import SourceMinification
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._failures.failure import Failure
-from torch_repro._failures.kinds import KINDS
 from torch_repro._failures.verdict import Verdict
 from torch_repro._progress import Progress
 from torch_repro._reduce.graph.cost_reduction import reduce_cost
@@ -25,6 +24,7 @@ from torch_repro._reduce.graph.names import with_short_names, without_sources
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._reduce.graph.reduction import Reduction, reduce
 from torch_repro._reduce.graph.scrubbing import NumberHidingOracle, private_parts, with_synthetic_values
+from torch_repro._reduce.graph.trials import trial_options, trial_timeout
 from torch_repro._replay import stored
 from torch_repro._replay.filing import minified_manifest, name_for
 from torch_repro._replay.tasks import ReadToolchain
@@ -42,7 +42,6 @@ from torch_repro._workers.pool import Workers
 
 # How many of the last accepted cases are tried in a fresh process, before falling back to the original.
 _MAX_CONFIRMATIONS = 3
-_LEAST_CANDIDATE_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -217,24 +216,21 @@ class _Minification:
     def run(self, work: Path, journals: list[Path], journal_file: IO[str]) -> GraphProblem:
         repro, manifest, options = self.repro, self.repro.manifest, self.options
         expected = stored.failure_of(manifest)
-        replay_options = replace(
-            stored.replay_options_of(manifest),
-            accuracy=KINDS[manifest.kind].is_wrong_result,
-            locate=False,
-            builds=_needs_building(manifest),
-        )
+        replay_options = trial_options(manifest)
         blobs = Blobs((work / "values", *repro.blobs.directories))
         self.progress.enter("minifying", self.case.size_in_words)
         with contextlib.ExitStack() as stack:
             workers = options.workers or stack.enter_context(
-                stored.warm_workers(repro, options.jobs, build=replay_options.builds)
+                stored.warm_workers(
+                    repro, options.jobs, build=replay_options.builds or replay_options.checks_syntax
+                )
             )
             # These start while the first worker warms up, and are ready when the search ends.
             # A timing uses the one worker for that too, so that nothing runs beside it.
             fresh = options.fresh_workers or (
                 workers if expected.traits.is_timed else stack.enter_context(stored.fresh_workers(repro))
             )
-            timeouts = stored.timeouts_of(manifest, options.timeout or _limit_for_candidates(manifest))
+            timeouts = stored.timeouts_of(manifest, options.timeout or trial_timeout(manifest))
             oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self.should_stop)
             toolchain = workers.call(ReadToolchain())
             trusted = repro.is_as_verified and toolchain.torch == manifest.toolchain.torch
@@ -376,25 +372,3 @@ class _Minification:
         return replace(
             manifest, signature=replace(failure.signature, causes=causes), attempts=problem.attempts
         )
-
-
-def _limit_for_candidates(manifest: Manifest) -> float | None:
-    """Gives the seconds for each phase of a candidate of a cost, which may cost far more than the original did."""
-    kind = KINDS[manifest.kind]
-    if manifest.timeout or not kind.is_cost:
-        return None
-    return _LEAST_CANDIDATE_SECONDS + (10 * manifest.cost.compiled if manifest.cost and kind.is_timed else 0)
-
-
-def _needs_building(manifest: Manifest) -> bool:
-    """Whether a trial has to build the generated code to reach the failure.
-
-    An error in a pass, a lowering or a code generator is raised before the C++ compiler is called.
-    """
-    raised_by_build = any(
-        part in frame for frame in manifest.signature.frames for part in ("codecache", "cpp_builder")
-    )
-    may_precede_build = (
-        KINDS[manifest.kind].may_precede_build and manifest.stage != "aoti" and not manifest.state.backward
-    )
-    return raised_by_build or not may_precede_build

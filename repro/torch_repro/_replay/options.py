@@ -14,7 +14,8 @@ class ReplayOptions:
     accuracy: compare results. With `strict`, an integer that a rounding difference changed counts as wrong.
     locate: find where a wrong result starts, which takes one more compilation.
     compiles: it is known to compile and run as recorded, so a random graph is compiled only for comparing.
-    builds: False ends the replay before the C++ compiler is called.
+    builds: False ends the replay before the C++ compiler is called, or with `checks_syntax`, once that has read the
+        kernels and found no error.
     program_outputs: declares the outputs that the program got, to be checked too.
     check_str: an error without this text is another failure.
     recorded: the failure that is looked for. Seeing it again takes less proof than seeing a new one.
@@ -26,6 +27,7 @@ class ReplayOptions:
     locate: bool = True
     compiles: bool = False
     builds: bool = True
+    checks_syntax: bool = False
     program_outputs: dict[str, Input] | None = None
     check_str: str = ""
     recorded: Failure | None = None

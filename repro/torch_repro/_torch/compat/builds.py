@@ -1,25 +1,28 @@
-"""Changes how Inductor calls the C++ compiler in a worker. The compiler's input and flags stay as they are."""
+"""Changes how Inductor calls the C++ compiler in a worker. A kernel that is run is built with Inductor's own flags."""
 
 import contextlib
 import os
 import re
 import shlex
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch._inductor import codecache
+from torch._inductor import codecache, cpp_builder
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.cpp_builder import CppBuilder
 
 from torch_repro._torch.compat import errors
+from torch_repro._torch.compat.backends import StoppedBeforeBuild
 from torch_repro._torch.compat.patch import patched
 from torch_repro._workers.launch import FAILED_BUILDS_VARIABLE
 
 # Other workers are building too, and each compiler takes about 400 MB.
 _MOST_BUILDS_AT_ONCE = 4
+_KERNEL_THREAD = "kernel-build"
 # The compiler's own crashes, and files that it cannot read or write, may not happen again.
 _MAY_NOT_RECUR = re.compile(r"internal compiler error|fatal error|PLEASE submit a bug report")
 
@@ -79,10 +82,10 @@ def is_remembered(error: BaseException) -> bool:
 
 
 def _saved_output(command: Iterable[str]) -> Path | None:
-    # Inductor names a kernel's file by a hash of its text and its flags.
-    sources = [Path(word).name for word in command if re.search(r"/[a-z0-9]{52}(\.\w+)?\.cpp$", word)]
+    # Inductor names a kernel's file by a hash of its text and its flags. A repeating command has that name twice.
+    sources = {Path(word).name for word in command if re.search(r"/[a-z0-9]{52}(\.\w+)?\.cpp$", word)}
     directory = os.environ.get(FAILED_BUILDS_VARIABLE)
-    return Path(directory, sources[0]) if directory and len(sources) == 1 else None
+    return Path(directory, *sources) if directory and len(sources) == 1 else None
 
 
 class _Building(NamedTuple):
@@ -95,7 +98,7 @@ def in_parallel() -> Iterator[None]:
 
     Inductor's own setting for that also starts its pool of processes, which a worker cannot have.
     """
-    threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_BUILDS_AT_ONCE))
+    threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_BUILDS_AT_ONCE), _KERNEL_THREAD)
     wait = AsyncCompile.wait
 
     def start(self: Any, argtypes: list[str], source_code: str) -> _Building:
@@ -111,3 +114,33 @@ def in_parallel() -> Iterator[None]:
             yield
         finally:
             threads.shutdown(wait=False)
+
+
+@contextlib.contextmanager
+def stopping_after_syntax_check() -> Iterator[None]:
+    """Has the compiler only read the kernels of `in_parallel`, and ends the compilation if it finds no error in any.
+
+    That takes about 60% of a build's time.
+    """
+    run, wait = cpp_builder.run_compile_cmd, AsyncCompile.wait
+
+    def check(command: str, *args: Any, **kwargs: Any) -> Any:
+        if not threading.current_thread().name.startswith(_KERNEL_THREAD):
+            return run(command, *args, **kwargs)
+        run(f"{command} -fsyntax-only", *args, **kwargs)
+        raise StoppedBeforeBuild
+
+    def finish(self: Any, scope: dict[str, Any]) -> Any:
+        if not (kernels := [item for item in scope.values() if isinstance(item, _Building)]):
+            return wait(self, scope)
+        for kernel in kernels:
+            with contextlib.suppress(StoppedBeforeBuild):
+                kernel.load()
+        raise StoppedBeforeBuild
+
+    with patched(cpp_builder, "run_compile_cmd", check), patched(AsyncCompile, "wait", finish):
+        try:
+            yield
+        finally:
+            # It would answer a later request for one of these kernels with the build that was stopped.
+            codecache.CppPythonBindingsCodeCache.cache_clear()

@@ -183,9 +183,16 @@ class _Replay:
             evidence.watching_kernels(self._kernels.append),
             evidence.watching_calls(self._kernels, tracker.running),
             hooks.watching_aten(aten_graph),
-            contextlib.nullcontext() if self._options.builds else backends.stopping_before_build(),
+            self._stopping_early(),
         ):
             yield
+
+    def _stopping_early(self) -> contextlib.AbstractContextManager[None]:
+        if self._options.builds:
+            return contextlib.nullcontext()
+        if self._options.checks_syntax:
+            return builds.stopping_after_syntax_check()
+        return backends.stopping_before_build()
 
     def _compiled(self, references: ReferenceRuns | None) -> Observation:
         if not references or (references.is_random and not self._options.compiles):
