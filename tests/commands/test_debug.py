@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from support.cases import case_of
 from support.commands import torch_repro
 from support.written import filed
+from torch_repro._analyze import where
+from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands import debug
 from torch_repro._commands.analyze import AnalyzeOptions
 from torch_repro._progress import Progress
@@ -44,6 +47,15 @@ for number in range(12):
     compiled(torch.full((3,), float(number)))
 """
 
+WRONG_GRADIENT = """import torch
+
+def step(x):
+    y = x.sin()
+    return torch.nn.functional.avg_pool2d(y, 3, 2, ceil_mode=True)
+
+torch.compile(step)(torch.randn(1, 1, 6, 6, requires_grad=True)).sum().backward()
+"""
+
 
 def test_one_command_names_the_line_and_keeps_the_minified_form(tmp_path):
     (tmp_path / "train.py").write_text(PROGRAM)
@@ -54,6 +66,21 @@ def test_one_command_names_the_line_and_keeps_the_minified_form(tmp_path):
     screen = done.stdout.splitlines()[:-1]
     assert any(line.startswith("Where: ") and "train.py:6" in line for line in screen)
     assert len(screen) <= 24
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) == 1, reason="one core has no time to spare")
+def test_a_wrong_gradient_is_analyzed_from_what_was_started_during_its_capture(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(WRONG_GRADIENT)
+    monkeypatch.chdir(tmp_path)
+    derived = []
+    monkeypatch.setattr(where, "backward_graph_of", lambda *arguments: derived.append(arguments))
+    options = CaptureOptions(out=tmp_path / "repros")
+    _, (debugged,) = debug.debug([sys.executable, "train.py"], options, Progress())
+    comparison = debugged.analysis[0].comparison
+    first = comparison.divergences[0]
+    assert (first.place.source, first.backward, derived) == ("train.py:5", True, [])
+    assert comparison.samples and first.kernel_code
 
 
 @pytest.mark.parametrize(("shows", "is_flaky"), [("count != 1", True), ("count == 0", False)])

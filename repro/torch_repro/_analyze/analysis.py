@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 
 from torch_repro._analyze import kernels
+from torch_repro._analyze.background import in_background, is_worth_overlapping
 from torch_repro._analyze.costs import cost_analysis
 from torch_repro._analyze.culprit import culprit_of
-from torch_repro._analyze.findings import Analysis, Culprit, ValueComparison, Workaround
+from torch_repro._analyze.findings import Analysis, Culprit, Workaround
 from torch_repro._analyze.runner import AblationRunner
 from torch_repro._analyze.where import locate, locate_custom_operators
 from torch_repro._analyze.workarounds import workarounds_for
@@ -17,8 +17,6 @@ from torch_repro._failures.kinds import KINDS
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._store.manifest import Manifest
-
-MOST_BYTES_TO_OVERLAP = 64 << 20
 
 
 def analysis_of(
@@ -53,11 +51,15 @@ def analysis_of(
         evidence = f"{problems} The compiler relies on what an operator declares, so correct that first."
         culprit = Culprit("custom_op", "your custom operator, which fails torch.library.opcheck", evidence)
     else:
-        locating = _in_background(functools.partial(locate, original, minified_cases, notes))
-        if not is_worth_overlapping(original):
-            locating.result()
+        # The first call starts it.
+        locating = functools.cache(lambda: in_background(lambda: locate(original, minified_cases, notes)))
+        if not is_worth_overlapping(original.workers, original.case):
+            locating().result()
+        elif original.workers.count > 2:
+            # With only two, the culprit's short trials get both, and this runs beside a workaround's long one.
+            locating()
         nondeterministic = (
-            locating.result().nondeterministic if KINDS[manifest.kind].may_show_in_eager else ()
+            locating().result().nondeterministic if KINDS[manifest.kind].may_show_in_eager else ()
         )
         if in_eager := [item for item in nondeterministic if "eager" in item.runs]:
             evidence = (
@@ -69,10 +71,11 @@ def analysis_of(
                 "looking for the part of the compiler at fault", minified.case.size_in_words
             )
             culprit = culprit_of(minified)
+            locating()
             original.progress.enter("looking for workarounds")
             found = workarounds_for(original, minified, culprit, trace)
             workarounds = tuple(itertools.islice(found, most_workarounds))
-        comparison = locating.result()
+        comparison = locating().result()
     trials = (
         *minified.tried.items(),
         *((f"{title}, on the original", value) for title, value in original.tried.items()),
@@ -89,16 +92,3 @@ def analysis_of(
         kernels.generated_code(minified.trial()),
         tuple(notes),
     )
-
-
-def is_worth_overlapping(original: AblationRunner) -> bool:
-    """Whether two workers may run the whole graph at the same time, which doubles the memory that it needs."""
-    return original.workers.count > 1 and original.case.tensor_bytes <= MOST_BYTES_TO_OVERLAP
-
-
-def _in_background(step: Callable[[], ValueComparison]) -> Future[ValueComparison]:
-    """Nothing waits for the thread after an error or Ctrl-C. It ends when the workers are closed."""
-    thread = ThreadPoolExecutor(1)
-    future = thread.submit(step)
-    thread.shutdown(wait=False)
-    return future

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -52,7 +53,11 @@ class Trial:
 
 @dataclass
 class AblationRunner:
-    """Runs trials of one case. `tried` collects the verdict of each trial that has a title, for the report."""
+    """Runs trials of one case.
+
+    `tried` collects the verdict of each trial that has a title, for the report. `backward_graph` is there if that
+    graph is already being derived.
+    """
 
     workers: Workers
     blobs: Blobs
@@ -64,6 +69,7 @@ class AblationRunner:
     work: Path
     progress: Progress
     tried: dict[str, str] = field(default_factory=dict)
+    backward_graph: Future[Case | None] | None = None
     _cache: dict[str, Trial] = field(default_factory=dict)
     _started: dict[str, tuple[Pending[Observation], Path]] = field(default_factory=dict)
 
@@ -72,6 +78,10 @@ class AblationRunner:
         serialized = SerializedCase.of(self.case, self.blobs)
         if (key := repr((serialized, code))) not in self._cache and key not in self._started:
             self._started[key] = self._submit(serialized, code)
+
+    def adopt(self, pending: Pending[Observation], log: Path) -> None:
+        """Takes a replay of the runner's case, with nothing switched off, as if `start` had started it."""
+        self._started[repr((SerializedCase.of(self.case, self.blobs), ""))] = pending, log
 
     def cancel_started(self) -> None:
         while self._started:

@@ -1,7 +1,7 @@
 """Finds where a failure starts, by comparing intermediate values, or from the minified form if that hides it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torch_repro._analyze import kernels
@@ -14,7 +14,10 @@ from torch_repro._case.graph import Node
 from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.regions import Inlined
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._failures.failure import Failure
 from torch_repro._replay.tasks import LowerToAten, MisdeclaredOperator
+from torch_repro._store.blobs import Blobs
+from torch_repro._workers.pool import Workers
 
 _MOST_OPERATIONS = 32
 
@@ -74,6 +77,18 @@ def locate_custom_operators(
     )
 
 
+def is_in_backward_graph(case: Case, failure: Failure | None) -> bool:
+    return case.stage == "dynamo" and case.state.backward and failure is not None and failure.in_gradient
+
+
+def backward_graph_of(
+    case: Case, blobs: Blobs, workers: Workers, timeouts: Mapping[str, float]
+) -> Case | None:
+    """Derives the backward ATen graph, and adds the values that it is called with to `blobs`."""
+    aten_cases = workers.try_call(LowerToAten(SerializedCase.of(case, blobs), builds=True), timeouts)
+    return next(filter(_is_backward, aten_cases or ()), None)
+
+
 def _inlined(case: Case) -> Case:
     # A place must be an operation inside a checkpoint, and never the checkpoint itself.
     return Inlined.of(case).case
@@ -92,12 +107,13 @@ def _observe(
     graph.
     """
     case, failure = original.case, original.trial().verdict.failure
-    if case.stage == "dynamo" and case.state.backward and failure and failure.in_gradient:
+    if is_in_backward_graph(case, failure):
         original.progress.enter("deriving the backward graph", case.size_in_words)
-        aten_cases = original.workers.try_call(
-            LowerToAten(SerializedCase.of(case, original.blobs), builds=True), original.timeouts
-        )
-        case = next(filter(_is_backward, aten_cases or ()), case)
+        case = (
+            original.backward_graph.result()
+            if original.backward_graph
+            else backward_graph_of(case, original.blobs, original.workers, original.timeouts)
+        ) or case
     original.progress.enter("comparing compiled, eager and fp64 values", case.size_in_words)
     case = _inlined(case)
     result = original.workers.try_call(

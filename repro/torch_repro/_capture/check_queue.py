@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from torch_repro._capture.checker import Checker
+from torch_repro._capture.checker import Checker, OnCompare
 from torch_repro._capture.cost_checker import CostChecker
 from torch_repro._capture.function_checker import FunctionChecker
 from torch_repro._capture.options import CaptureOptions
@@ -27,9 +27,15 @@ class CheckQueue:
     `end_program` is called when the program should be ended. `status` receives the program's exit status once it ends.
     """
 
-    def __init__(self, options: CaptureOptions, progress: Progress, end_program: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        options: CaptureOptions,
+        progress: Progress,
+        end_program: Callable[[], None],
+        on_compare: OnCompare | None,
+    ) -> None:
         self.options, self.builder = options, SummaryBuilder(progress.say)
-        self.checker = Checker(options, self.builder, progress)
+        self.checker = Checker(options, self.builder, progress, on_compare)
         self.function_checker = FunctionChecker(options, self.builder, progress, self.checker.workers_for)
         self.cost_checker = CostChecker(options, self.builder, self.checker)
         self.status: Future[int | None] = Future()

@@ -37,6 +37,9 @@ from torch_repro._workers.pool import Workers
 _RETRIES = 8
 _FIX_OPERATOR = "The compiler relies on that declaration, so correct it before you suspect torch."
 
+# Told of each replay that looks for a wrong result, just before it starts, until there is a first repro.
+OnCompare = Callable[[Case, Blobs, ReplayOptions], None]
+
 
 @dataclass(frozen=True)
 class PreparedCall:
@@ -51,8 +54,15 @@ class PreparedCall:
 class Checker:
     """Replays saved calls and files repros. Use it from one thread only, since its workers die with that thread."""
 
-    def __init__(self, options: CaptureOptions, builder: SummaryBuilder, progress: Progress) -> None:
+    def __init__(
+        self,
+        options: CaptureOptions,
+        builder: SummaryBuilder,
+        progress: Progress,
+        on_compare: OnCompare | None,
+    ) -> None:
         self._options, self._builder, self._progress = options, builder, progress
+        self._on_compare = on_compare
         self._workers: dict[tuple[object, ...], Workers] = {}
         self._default_settings: dict[Workers, dict[str, Any]] = {}
         self._filed: list[Failure] = []
@@ -119,6 +129,8 @@ class Checker:
         reason = ""
         for snapshot in call.snapshots:
             prepared = self.prepare(call, snapshot)
+            if self._on_compare and not self._builder.summary.repros:
+                self._on_compare(prepared.case, Blobs((call.directory,)), replay_options)
             seen = prepared.replay(
                 replace(replay_options, program_outputs=None if wrong_in_program or reason else call.outputs)
             )

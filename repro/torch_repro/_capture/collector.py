@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from torch_repro._capture.check_queue import CheckQueue
+from torch_repro._capture.checker import OnCompare
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.watched import WatchedProcess
 from torch_repro._progress import Progress
@@ -20,11 +21,18 @@ class Collector:
     """The server that the program's hooks report to. It calls `stop` with the program's process ids to end it."""
 
     def __init__(
-        self, options: CaptureOptions, progress: Progress, stop: Callable[[list[int]], None]
+        self,
+        options: CaptureOptions,
+        progress: Progress,
+        stop: Callable[[list[int]], None],
+        on_compare: OnCompare | None = None,
     ) -> None:
         self.options, self._progress = options, progress
         self.checks = CheckQueue(
-            options, progress, lambda: stop([process.pid for process in self._running() if process.pid])
+            options,
+            progress,
+            lambda: stop([process.pid for process in self._running() if process.pid]),
+            on_compare,
         )
         self._lock = threading.Lock()
         self._processes: list[WatchedProcess] = []

@@ -7,8 +7,10 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_repro._analyze.analysis import MOST_BYTES_TO_OVERLAP, analysis_of, is_worth_overlapping
+from torch_repro._analyze.analysis import analysis_of
+from torch_repro._analyze.background import MOST_BYTES_TO_OVERLAP, is_worth_overlapping
 from torch_repro._analyze.findings import Analysis
+from torch_repro._analyze.head_start import HeadStart
 from torch_repro._analyze.runner import AblationRunner
 from torch_repro._analyze.source import SourceAnalyzer
 from torch_repro._commands import minify
@@ -40,7 +42,7 @@ class AnalyzeOptions:
     """The options of `analyze`.
 
     `minified` is a result of `minify` to use. `sources` are directories in which to look for the user's files.
-    `pools` are used in place of new workers, if they suit the repro.
+    `pools` are used in place of new workers, if they suit the repro. `head_start` has what they have begun.
     """
 
     out: Path | None = None
@@ -50,12 +52,15 @@ class AnalyzeOptions:
     max_workarounds: int = 3
     sources: tuple[Path, ...] = ()
     pools: EarlyPools | None = None
+    head_start: HeadStart | None = None
 
 
 def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[Analysis, Path] | None:
     """Analyzes a repro and writes the reports. Returns the analysis and its directory, or None if the repro passes."""
     out = destination_for("analyze", repro, options.out)
     if options.pools and not options.pools.suit(repro):
+        if options.head_start:
+            options.head_start.cancel()
         options = replace(options, pools=None)
     if repro.manifest.stage == "source":
         return _analyze_source(repro, options, progress, out)
@@ -85,7 +90,9 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
 
         progress.enter("replaying the repro", case.size_in_words)
         original = runner_for(repro)
-        if not minified and repro.is_as_verified and is_worth_overlapping(original):
+        if options.head_start:
+            options.head_start.hand_over(original)
+        if not minified and repro.is_as_verified and is_worth_overlapping(workers, case):
             # It will almost surely fail as recorded, so minifying need not wait for the replay to show that.
             original.start()
             with contextlib.suppress(CannotJudge, DoesNotFail):

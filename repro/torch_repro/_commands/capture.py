@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from torch_repro._capture.checker import OnCompare
 from torch_repro._capture.collector import Collector
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._capture.program import Program, shell_status
@@ -31,11 +32,12 @@ def capture(
     progress: Progress,
     environment: Mapping[str, str] = os.environ,
     startup_hooks: Sequence[StartupHook] = (),
+    on_compare: OnCompare | None = None,
 ) -> Captured:
     """Runs `command` under capture. `startup_hooks` are started in the program besides the capture's own hook."""
     options, environment = take_over(options, environment, progress.say)
     collector = Collector(
-        replace(options, out=options.out.absolute()), progress, lambda pids: program.end(pids)
+        replace(options, out=options.out.absolute()), progress, lambda pids: program.end(pids), on_compare
     )
     with collector.listening() as address:
         hooks = [*startup_hooks, capture_hook(address)]

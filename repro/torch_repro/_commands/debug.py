@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch_repro._analyze.findings import Analysis
+from torch_repro._analyze.head_start import HeadStart
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands.analyze import AnalyzeOptions, analyze
 from torch_repro._commands.capture import Captured, capture
@@ -16,6 +17,7 @@ from torch_repro._progress import Progress
 from torch_repro._replay import judge, stored
 from torch_repro._replay.early_pools import early_pools
 from torch_repro._replay.tasks import Replay
+from torch_repro._store.files import scratch
 from torch_repro._store.manifest_edit import update_manifest
 from torch_repro._store.repro import Repro
 
@@ -33,12 +35,15 @@ def debug(
     command: Sequence[str], options: CaptureOptions, progress: Progress
 ) -> tuple[Captured, list[Debugged]]:
     # Nothing may run beside a program that is timed.
-    with contextlib.nullcontext() if options.performance else early_pools() as pools:
+    with scratch() as work, contextlib.nullcontext() if options.performance else early_pools() as pools:
+        head_start = HeadStart(pools.warm, work) if pools else None
         options = replace(options, watch_nan=options.accuracy, is_replayed_next=True)
-        captured = capture(command, options, progress)
+        captured = capture(command, options, progress, on_compare=head_start.start if head_start else None)
         progress.set_visible(True)
         # The user's files are usually below the directory in which they ran the program.
-        analyzing = AnalyzeOptions(max_workarounds=1, sources=(Path.cwd(),), pools=pools)
+        analyzing = AnalyzeOptions(
+            max_workarounds=1, sources=(Path.cwd(),), pools=pools, head_start=head_start
+        )
         return captured, [_analyzed(path, analyzing, progress) for path in captured.summary.repros]
 
 
