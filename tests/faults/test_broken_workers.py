@@ -105,7 +105,7 @@ def test_aten_graphs_survive_the_compilers_crash_and_not_a_kill(answer, tmp_path
 
 def test_an_error_that_the_shortcut_misses_resumes_to_the_same_bytes(repro, answer, tmp_path):
     def stop_early(task):
-        return Observation("passed") if isinstance(task, Replay) and not task.options.builds else None
+        return Observation("passed") if isinstance(task, Replay) and task.options.last_step != "run" else None
 
     answer(stop_early)
     assert minify(repro, tmp_path / "whole") == 0

@@ -85,7 +85,7 @@ def test_a_repeated_error_does_not_call_the_toolchain_into_doubt_again(tmp_path)
 def test_a_check_of_the_syntax_builds_nothing_and_finds_the_error_of_a_later_kernel(tmp_path):
     text = TWO_KERNELS.replace("x.relu()", "x.sin()").replace("mm.cos()", "mm.relu()")
     healthy, faulty = case_of(text), case_of(text, options=planted("compile_error"))
-    launch, shortcut = launch_with(tmp_path, "true"), {"builds": False, "checks_syntax": True}
+    launch, shortcut = launch_with(tmp_path, "true"), {"last_step": "syntax_check"}
     with Workers(launch, "persistent", 1, "cold") as workers:
         assert observe(workers, tmp_path, healthy, **shortcut).outcome == "passed"
         assert len(list(tmp_path.glob("cache/*/*.main.cpp"))) == 2

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
@@ -221,9 +222,7 @@ class _Minification:
         self.progress.enter("minifying", self.case.size_in_words)
         with contextlib.ExitStack() as stack:
             workers = options.workers or stack.enter_context(
-                stored.warm_workers(
-                    repro, options.jobs, build=replay_options.builds or replay_options.checks_syntax
-                )
+                stored.warm_workers(repro, options.jobs, build=replay_options.last_step != "codegen")
             )
             # These start while the first worker warms up, and are ready when the search ends.
             # A timing uses the one worker for that too, so that nothing runs beside it.
@@ -251,10 +250,10 @@ class _Minification:
             try:
                 reduction = self._reduce(problem, oracle, expected, trusted)
             except DoesNotFail:
-                if replay_options.builds:
+                if replay_options.last_step == "run":
                     raise
                 # These trials stopped before the C++ build, and the error may come later.
-                oracle.replay_options = replace(replay_options, builds=True)
+                oracle.replay_options = replace(replay_options, last_step="run")
                 problem.start_again("built.", manifest.attempts)
                 reduction = self._reduce(problem, oracle, expected, trusted)
             except CannotJudge:
@@ -319,24 +318,38 @@ class _Minification:
         self.progress.enter("confirming the result in a fresh process")
         smallest = self._presentable(reduction.history[-1])
         fallbacks = [*reduction.history[: -_MAX_CONFIRMATIONS - 1 : -1], reduction.history[0]]
-        for case in [smallest, *([] if self.options.scrub else fallbacks)]:
-            complete = reduction.complete and case.op_count == smallest.op_count
-            manifest = functools.partial(self._manifest, case, problem, complete, self.out)
-            if (verdict := writer.write(staged, case, expected, manifest)).value == "reproduced":
-                break
-        require_reproduced(verdict)
+        with ThreadPoolExecutor(1) as background:
+            others = [
+                background.submit(
+                    self._write_other, staged.with_name(f"other-{index}"), *other, problem, writer
+                )
+                for index, other in enumerate(reduction.others if reduction.complete else ())
+            ]
+            try:
+                for case in [smallest, *([] if self.options.scrub else fallbacks)]:
+                    complete = reduction.complete and case.op_count == smallest.op_count
+                    manifest = functools.partial(self._manifest, case, problem, complete, self.out)
+                    if (verdict := writer.write(staged, case, expected, manifest)).value == "reproduced":
+                        break
+                require_reproduced(verdict)
+                confirmed = [other.result() for other in others] if complete else []
+            finally:
+                background.shutdown(cancel_futures=True)
         if not complete and not self.options.scrub:
             (staged / JOURNAL).write_text(problem.journal.text())
-        if complete:
-            place = staged.with_name("other")
-            for failure, other in reduction.others:
-                other = self._presentable(other)
-                manifest = functools.partial(
-                    self._manifest, other, problem, False, self.out / OTHERS / "name"
-                )
-                if writer.write(place, other, failure, manifest).value == "reproduced":
-                    (staged / OTHERS).mkdir(exist_ok=True)
-                    publish_over(place, staged / OTHERS / name_for(other, Repro.open(place).manifest))
+        for place, name in filter(None, confirmed):
+            (staged / OTHERS).mkdir(exist_ok=True)
+            publish_over(place, staged / OTHERS / name)
+
+    def _write_other(
+        self, place: Path, failure: Failure, case: Case, problem: GraphProblem, writer: MinifiedWriter
+    ) -> tuple[Path, str] | None:
+        """Confirms and writes a failure that the search met on its way. Gives its place and the name for its repro."""
+        case = self._presentable(case)
+        manifest = functools.partial(self._manifest, case, problem, False, self.out / OTHERS / "name")
+        if writer.write(place, case, failure, manifest).value != "reproduced":
+            return None
+        return place, name_for(case, Repro.open(place).manifest)
 
     def _presentable(self, case: Case) -> Case:
         return without_sources(with_short_names(case)) if self.options.scrub else with_short_names(case)

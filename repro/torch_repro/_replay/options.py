@@ -1,6 +1,7 @@
 """The options of a replay."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from torch_repro._case.inputs import Input
 from torch_repro._failures.costs import Limit
@@ -14,7 +15,7 @@ class ReplayOptions:
     accuracy: compare results. With `strict`, an integer that a rounding difference changed counts as wrong.
     locate: find where a wrong result starts, which takes one more compilation.
     compiles: it is known to compile and run as recorded, so a random graph is compiled only for comparing.
-    builds: False ends the replay before the C++ compiler is called, or with `checks_syntax`, once that has read the
+    last_step: `codegen` ends the replay before the C++ compiler is called, and `syntax_check` once that has read the
         kernels and found no error.
     program_outputs: declares the outputs that the program got, to be checked too.
     check_str: an error without this text is another failure.
@@ -26,8 +27,7 @@ class ReplayOptions:
     strict: bool = False
     locate: bool = True
     compiles: bool = False
-    builds: bool = True
-    checks_syntax: bool = False
+    last_step: Literal["codegen", "syntax_check", "run"] = "run"
     program_outputs: dict[str, Input] | None = None
     check_str: str = ""
     recorded: Failure | None = None

@@ -58,7 +58,7 @@ class MinifiedWriter:
     ) -> Verdict:
         oracle = self.oracle
         replay_options = replace(
-            oracle.replay_options, accuracy=expected.traits.is_wrong_result, compiles=False, builds=True
+            oracle.replay_options, accuracy=expected.traits.is_wrong_result, compiles=False, last_step="run"
         )
         if not expected.traits.is_wrong_result:
             # An error that the search has met already does not call the toolchain into doubt.

@@ -70,7 +70,7 @@ class WorkerOracle:
         return replace(result, values=values, writes=writes)
 
     def aten_cases(self, case: Case) -> list[Case]:
-        task = LowerToAten(SerializedCase.of(case, self.blobs), self.replay_options.builds)
+        task = LowerToAten(SerializedCase.of(case, self.blobs), self.replay_options.last_step == "run")
 
         def lower(attempt: int) -> list[Case]:
             result = self.wait(self.workers.submit(task, self.timeouts))

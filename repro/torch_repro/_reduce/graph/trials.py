@@ -14,16 +14,17 @@ def trial_options(manifest: Manifest) -> ReplayOptions:
     """Gives options that end a replay soon after the point at which the manifest's failure would show.
 
     An error in a pass, a lowering or a code generator is raised before the C++ compiler is called. Most of that
-    compiler's own errors come while it reads a kernel, but its crashes come later.
+    compiler's own errors come while it reads a kernel. A linker's error comes later, and `minify` then starts again
+    with whole replays.
     """
     kind, signature = KINDS[manifest.kind], manifest.signature
     options = replace(stored.replay_options_of(manifest), accuracy=kind.is_wrong_result, locate=False)
     if not kind.may_precede_build or manifest.stage == "aoti" or manifest.state.backward:
         return options
     if not any(part in frame for frame in signature.frames for part in ("codecache", "cpp_builder")):
-        return replace(options, builds=False)
-    if signature.type == "CppCompileError" and "internal compiler error" not in manifest.summary:
-        return replace(options, builds=False, checks_syntax=True)
+        return replace(options, last_step="codegen")
+    if signature.type == "CppCompileError":
+        return replace(options, last_step="syntax_check")
     return options
 
 

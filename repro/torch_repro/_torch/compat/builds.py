@@ -120,14 +120,20 @@ def in_parallel() -> Iterator[None]:
 def stopping_after_syntax_check() -> Iterator[None]:
     """Has the compiler only read the kernels of `in_parallel`, and ends the compilation if it finds no error in any.
 
-    That takes about 60% of a build's time.
+    That takes about 60% of a build's time. Different graphs often give the same kernel, which is read only once.
     """
     run, wait = cpp_builder.run_compile_cmd, AsyncCompile.wait
 
     def check(command: str, *args: Any, **kwargs: Any) -> Any:
         if not threading.current_thread().name.startswith(_KERNEL_THREAD):
             return run(command, *args, **kwargs)
-        run(f"{command} -fsyntax-only", *args, **kwargs)
+        saved = _saved_output(shlex.split(command))
+        mark = saved and saved.with_suffix(".correct")
+        if not mark or not mark.exists():
+            run(f"{command} -fsyntax-only", *args, **kwargs)
+        if mark:
+            with contextlib.suppress(OSError):
+                mark.touch()
         raise StoppedBeforeBuild
 
     def finish(self: Any, scope: dict[str, Any]) -> Any:

@@ -100,8 +100,8 @@ def _fault_in(error: BaseException) -> str | None:
 def machine_fault(text: str) -> tuple[str, str] | None:
     """Returns what is wrong with the machine, and the line of an error's text that says so, or None."""
     for pattern, meaning in _MACHINE_FAULTS.items():
-        if found := re.search(rf"^.*({pattern}).*", text, re.MULTILINE):
-            return meaning, found[0]
+        if found := re.search(rf"({pattern}).*", text):
+            return meaning, text[text.rfind("\n", 0, found.start()) + 1 : found.end()]
     return None
 
 

@@ -38,7 +38,10 @@ _DIAGNOSTIC = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 
 def machine_fault(error: BaseException) -> str | None:
     """Returns a sentence that says what is wrong with the machine, or None if `error` does not come from that."""
-    return next(filter(None, map(_fault, errors.causes(error))), None)
+    # The wrappers of a C++ error only repeat its text, with the thousands of warnings that torch's headers give.
+    cause = errors.chain(error)[-1]
+    causes = errors.causes(error if errors.compiler_output(cause) is None else cause)
+    return next(filter(None, map(_fault, causes)), None)
 
 
 def fault_of_machine_or_gpu(error: BaseException) -> str | None:

@@ -188,11 +188,13 @@ class _Replay:
             yield
 
     def _stopping_early(self) -> contextlib.AbstractContextManager[None]:
-        if self._options.builds:
-            return contextlib.nullcontext()
-        if self._options.checks_syntax:
-            return builds.stopping_after_syntax_check()
-        return backends.stopping_before_build()
+        match self._options.last_step:
+            case "codegen":
+                return backends.stopping_before_build()
+            case "syntax_check":
+                return builds.stopping_after_syntax_check()
+            case "run":
+                return contextlib.nullcontext()
 
     def _compiled(self, references: ReferenceRuns | None) -> Observation:
         if not references or (references.is_random and not self._options.compiles):
