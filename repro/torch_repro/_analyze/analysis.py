@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from torch_repro._analyze import kernels
 from torch_repro._analyze.background import in_background, is_worth_overlapping
 from torch_repro._analyze.costs import cost_analysis
-from torch_repro._analyze.culprit import culprit_of
+from torch_repro._analyze.culprit import culprit_in_inductor, culprit_outside_inductor
 from torch_repro._analyze.findings import Analysis, Culprit, Workaround
 from torch_repro._analyze.runner import AblationRunner
 from torch_repro._analyze.where import locate, locate_custom_operators
-from torch_repro._analyze.workarounds import workarounds_for
+from torch_repro._analyze.workarounds import start_first_candidate, workarounds_for
 from torch_repro._errors import CannotJudge
 from torch_repro._failures.kinds import KINDS
 from torch_repro._reduce.graph.oracle import WorkerOracle
@@ -51,15 +51,12 @@ def analysis_of(
         evidence = f"{problems} The compiler relies on what an operator declares, so correct that first."
         culprit = Culprit("custom_op", "your custom operator, which fails torch.library.opcheck", evidence)
     else:
-        # The first call starts it.
-        locating = functools.cache(lambda: in_background(lambda: locate(original, minified_cases, notes)))
-        if not is_worth_overlapping(original.workers, original.case):
-            locating().result()
-        elif original.workers.count > 2:
-            # With only two, the culprit's short trials get both, and this runs beside a workaround's long one.
-            locating()
+        locating = in_background(lambda: locate(original, minified_cases, notes))
+        overlaps = is_worth_overlapping(original.workers, original.case)
+        if not overlaps:
+            locating.result()
         nondeterministic = (
-            locating().result().nondeterministic if KINDS[manifest.kind].may_show_in_eager else ()
+            locating.result().nondeterministic if KINDS[manifest.kind].may_show_in_eager else ()
         )
         if in_eager := [item for item in nondeterministic if "eager" in item.runs]:
             evidence = (
@@ -70,12 +67,14 @@ def analysis_of(
             original.progress.enter(
                 "looking for the part of the compiler at fault", minified.case.size_in_words
             )
-            culprit = culprit_of(minified)
-            locating()
+            outside = culprit_outside_inductor(minified)
+            if not outside and overlaps and most_workarounds:
+                start_first_candidate(original, minified)
+            culprit = outside or culprit_in_inductor(minified)
             original.progress.enter("looking for workarounds")
             found = workarounds_for(original, minified, culprit, trace)
             workarounds = tuple(itertools.islice(found, most_workarounds))
-        comparison = locating().result()
+        comparison = locating.result()
     trials = (
         *minified.tried.items(),
         *((f"{title}, on the original", value) for title, value in original.tried.items()),

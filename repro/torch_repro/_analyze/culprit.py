@@ -12,8 +12,8 @@ from torch_repro._torch.compat import switches
 _PASSES_WITHOUT = "The minified form passes without it."
 
 
-def culprit_of(runner: AblationRunner) -> Culprit:
-    """Finds the part of the compiler that the runner's minified form fails in.
+def culprit_outside_inductor(runner: AblationRunner) -> Culprit | None:
+    """Finds the part of the compiler that the runner's minified form fails in, unless that is inside Inductor.
 
     A fault in an earlier layer can often be avoided in a later one, so the layers are tried in the order they run.
     """
@@ -28,6 +28,10 @@ def culprit_of(runner: AblationRunner) -> Culprit:
     if backend != "inductor":
         name = backend["python"] if isinstance(backend, dict) else backend
         return Culprit("backend", f"the backend {name}", "The minified form passes with the backend `eager`.")
+    return None
+
+
+def culprit_in_inductor(runner: AblationRunner) -> Culprit:
     return next(_in_inductor(runner))
 
 

@@ -7,30 +7,35 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch_repro._analyze.background import in_background, is_worth_overlapping
-from torch_repro._analyze.runner import AblationRunner
-from torch_repro._analyze.tasks import ReplayAblated
-from torch_repro._analyze.where import backward_graph_of, is_in_backward_graph
+from torch_repro._analyze.runner import AblationRunner, EarlyComparison
+from torch_repro._analyze.tasks import CompareValues, ReplayAblated
+from torch_repro._analyze.where import graph_to_compare
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._failures.verdict import Observation
 from torch_repro._replay import judge
+from torch_repro._replay.early_pools import EarlyPools
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
-from torch_repro._workers.pool import Pending, Workers
+from torch_repro._store.repro import Repro
+from torch_repro._workers.pool import Pending
 
 
 @dataclass(frozen=True)
 class _Started:
     task: ReplayAblated
     replay: Pending[Observation]
-    backward_graph: Future[Case | None]
+    comparison: Future[EarlyComparison | None]
 
 
 class HeadStart:
-    """Replays the call that capture compared last a second time, as the analysis of its repro would."""
+    """Replays the call that capture compared last a second time, and compares its values if the result is wrong.
 
-    def __init__(self, workers: Workers, work: Path) -> None:
-        self._workers, self._work = workers, work
+    The analysis of its repro would take the same steps.
+    """
+
+    def __init__(self, pools: EarlyPools, work: Path) -> None:
+        self._pools, self._workers, self._work = pools, pools.warm, work
         self._started: _Started | None = None
 
     def start(self, case: Case, blobs: Blobs, options: ReplayOptions) -> None:
@@ -49,12 +54,22 @@ class HeadStart:
         task = ReplayAblated(serialized, replace(options, locate=False), "", place / "trial.jsonl")
         replay = self._workers.submit(task)
 
-        def backward_graph() -> Case | None:
-            if not is_in_backward_graph(case, judge.observation_of(replay.result()).failure):
+        def compare() -> EarlyComparison | None:
+            failure = judge.observation_of(replay.result()).failure
+            if not failure or not failure.traits.is_wrong_result:
                 return None
-            return backward_graph_of(case, serialized.blobs, self._workers, {})
+            compared = graph_to_compare(case, failure, serialized.blobs, self._workers, {})
+            comparing = CompareValues(SerializedCase.of(compared, serialized.blobs), ())
+            return EarlyComparison(compared, self._workers.submit(comparing))
 
-        self._started = _Started(task, replay, in_background(backward_graph))
+        self._started = _Started(task, replay, in_background(compare))
+
+    def pools_for(self, repro: Repro) -> EarlyPools | None:
+        """Gives the workers if they suit the repro. Otherwise it ends what they have begun."""
+        if self._pools.suit(repro):
+            return self._pools
+        self.cancel()
+        return None
 
     def hand_over(self, runner: AblationRunner) -> None:
         """Gives the runner what was started, if that is the very replay which it would start with."""
@@ -67,12 +82,17 @@ class HeadStart:
             return
         self._started = None
         runner.blobs = Blobs((*runner.blobs.directories, *task.case.blobs.directories))
-        runner.backward_graph = started.backward_graph
+        runner.early_comparison = started.comparison
         runner.adopt(started.replay, task.log)
 
     def cancel(self) -> None:
         started, self._started = self._started, None
         if started:
             started.replay.cancel()
-            place = started.task.log.parent
-            started.backward_graph.add_done_callback(lambda _: shutil.rmtree(place, ignore_errors=True))
+            started.comparison.add_done_callback(lambda done: _discard(done, started.task.log.parent))
+
+
+def _discard(comparison: Future[EarlyComparison | None], place: Path) -> None:
+    if not comparison.exception() and (early := comparison.result()):
+        early.pending.cancel()
+    shutil.rmtree(place, ignore_errors=True)

@@ -87,6 +87,12 @@ def points_of(case: Case, trace: Trace, minified_cases: Sequence[Case], undefine
     return points
 
 
+def changes_what_is_compared(case: Case, trace: Trace, minified_cases: Sequence[Case]) -> bool:
+    """Whether the minified forms add a value to those that are compared without them, or hide one."""
+    with_them, without = (points_of(case, trace, known, set()) for known in (minified_cases, ()))
+    return with_them != without or bool(unobserved(case, minified_cases))
+
+
 def _size(case: Case, trace: Trace, name: str) -> int:
     value = trace.values[name]
     assert isinstance(value, TracedTensor)

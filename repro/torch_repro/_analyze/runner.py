@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from torch_repro._analyze.findings import ValueComparison
 from torch_repro._analyze.tasks import ReplayAblated
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
@@ -51,12 +52,19 @@ class Trial:
         return list(dict.fromkeys(name for _, name in sorted(found, key=lambda key: not self.parts[key])))
 
 
+class EarlyComparison(NamedTuple):
+    """The graph whose values show a wrong result, and their comparison, begun without a minified form."""
+
+    case: Case
+    pending: Pending[ValueComparison | str]
+
+
 @dataclass
 class AblationRunner:
     """Runs trials of one case.
 
-    `tried` collects the verdict of each trial that has a title, for the report. `backward_graph` is there if that
-    graph is already being derived.
+    `tried` collects the verdict of each trial that has a title, for the report. `early_comparison` is there if the
+    steps that compare the graph's values have already begun.
     """
 
     workers: Workers
@@ -69,19 +77,19 @@ class AblationRunner:
     work: Path
     progress: Progress
     tried: dict[str, str] = field(default_factory=dict)
-    backward_graph: Future[Case | None] | None = None
+    early_comparison: Future[EarlyComparison | None] | None = None
     _cache: dict[str, Trial] = field(default_factory=dict)
     _started: dict[str, tuple[Pending[Observation], Path]] = field(default_factory=dict)
 
     def start(self, code: str = "") -> None:
         """Starts a trial without waiting for it. It counts only once `trial` asks for it."""
         serialized = SerializedCase.of(self.case, self.blobs)
-        if (key := repr((serialized, code))) not in self._cache and key not in self._started:
+        if (key := _key(serialized, code)) not in self._cache and key not in self._started:
             self._started[key] = self._submit(serialized, code)
 
     def adopt(self, pending: Pending[Observation], log: Path) -> None:
         """Takes a replay of the runner's case, with nothing switched off, as if `start` had started it."""
-        self._started[repr((SerializedCase.of(self.case, self.blobs), ""))] = pending, log
+        self._started[_key(SerializedCase.of(self.case, self.blobs), "")] = pending, log
 
     def cancel_started(self) -> None:
         while self._started:
@@ -93,7 +101,7 @@ class AblationRunner:
         To pass, the results must be right too, whatever the failure was. A flaky failure must pass every attempt.
         """
         serialized = SerializedCase.of(case or self.case, self.blobs)
-        key = repr((serialized, code))
+        key = _key(serialized, code)
         if key not in self._cache:
             if title:
                 self.progress.enter(f'trying "{title}"', (case or self.case).size_in_words)
@@ -119,6 +127,10 @@ class AblationRunner:
             return _with_log(Trial(Verdict.of(observation, self.expected)), log)
 
         return retry_after_machine_faults(run)
+
+
+def _key(serialized: SerializedCase, code: str) -> str:
+    return repr((serialized, code))
 
 
 def _with_log(trial: Trial, log: Path) -> Trial:

@@ -1,20 +1,23 @@
 """Finds where a failure starts, by comparing intermediate values, or from the minified form if that hides it."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from torch_repro._analyze import kernels
 from torch_repro._analyze.findings import Divergence, NondeterministicOp, Place, ValueComparison
-from torch_repro._analyze.points import counterparts
-from torch_repro._analyze.runner import AblationRunner
+from torch_repro._analyze.points import changes_what_is_compared, counterparts
+from torch_repro._analyze.runner import AblationRunner, EarlyComparison
 from torch_repro._analyze.tasks import CompareValues, FindWrongEffect, WrongEffect
 from torch_repro._case.case import Case, operations
 from torch_repro._case.graph import Node
 from torch_repro._case.outside import is_custom_operator
 from torch_repro._case.regions import Inlined
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._errors import ReproError
 from torch_repro._failures.failure import Failure
+from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay.tasks import LowerToAten, MisdeclaredOperator
 from torch_repro._store.blobs import Blobs
 from torch_repro._workers.pool import Workers
@@ -77,16 +80,18 @@ def locate_custom_operators(
     )
 
 
-def is_in_backward_graph(case: Case, failure: Failure | None) -> bool:
-    return case.stage == "dynamo" and case.state.backward and failure is not None and failure.in_gradient
+def graph_to_compare(
+    case: Case, failure: Failure | None, blobs: Blobs, workers: Workers, timeouts: Mapping[str, float]
+) -> Case:
+    """Gives the graph whose intermediate values show where a wrong result starts.
 
-
-def backward_graph_of(
-    case: Case, blobs: Blobs, workers: Workers, timeouts: Mapping[str, float]
-) -> Case | None:
-    """Derives the backward ATen graph, and adds the values that it is called with to `blobs`."""
-    aten_cases = workers.try_call(LowerToAten(SerializedCase.of(case, blobs), builds=True), timeouts)
-    return next(filter(_is_backward, aten_cases or ()), None)
+    The forward graph cannot return the values inside a gradient, so for a wrong gradient this is the backward ATen
+    graph. The values that it is called with are added to `blobs`.
+    """
+    if case.stage == "dynamo" and case.state.backward and failure and failure.in_gradient:
+        aten_cases = workers.try_call(LowerToAten(SerializedCase.of(case, blobs), builds=True), timeouts)
+        case = next(filter(_is_backward, aten_cases or ()), case)
+    return _inlined(case)
 
 
 def _inlined(case: Case) -> Case:
@@ -101,23 +106,15 @@ def _is_backward(case: Case) -> bool:
 def _observe(
     original: AblationRunner, minified_cases: list[Case], notes: list[str]
 ) -> tuple[Case, ValueComparison]:
-    """Compares the graph's intermediate values, and gives the case that was compared with the result.
-
-    The forward graph cannot return the values inside a gradient, so for a wrong gradient this is the backward ATen
-    graph.
-    """
-    case, failure = original.case, original.trial().verdict.failure
-    if is_in_backward_graph(case, failure):
-        original.progress.enter("deriving the backward graph", case.size_in_words)
-        case = (
-            original.backward_graph.result()
-            if original.backward_graph
-            else backward_graph_of(case, original.blobs, original.workers, original.timeouts)
-        ) or case
-    original.progress.enter("comparing compiled, eager and fp64 values", case.size_in_words)
-    case = _inlined(case)
-    result = original.workers.try_call(
-        CompareValues(SerializedCase.of(case, original.blobs), minified_cases), original.timeouts
+    """Compares the graph's intermediate values, and gives the case that was compared with the result."""
+    workers, blobs, timeouts = original.workers, original.blobs, original.timeouts
+    original.progress.enter("comparing compiled, eager and fp64 values", original.case.size_in_words)
+    early = original.early_comparison.result() if original.early_comparison else None
+    failure = original.trial().verdict.failure
+    case = early.case if early else graph_to_compare(original.case, failure, blobs, workers, timeouts)
+    reused = _early_result(original, early, minified_cases) if early else None
+    result = reused or workers.try_call(
+        CompareValues(SerializedCase.of(case, blobs), minified_cases), timeouts
     )
     if not isinstance(result, ValueComparison):
         reason = result or "the worker gave no result"
@@ -127,6 +124,21 @@ def _observe(
         return case, ValueComparison()
     backward = bool(case.state.aten.get("is_backward"))
     return case, replace(result, divergences=tuple(replace(d, backward=backward) for d in result.divergences))
+
+
+def _early_result(
+    original: AblationRunner, early: EarlyComparison, minified_cases: list[Case]
+) -> ValueComparison | None:
+    """Gives the early comparison's result if it is of the very values that these minified forms call for."""
+    oracle = WorkerOracle(original.workers, original.blobs, original.replay_options, {}, lambda: False)
+    # After an error, the comparison is made again, which reports it.
+    with contextlib.suppress(ReproError):
+        trace = oracle.trace(early.case)
+        if trace and not changes_what_is_compared(early.case, trace, minified_cases):
+            result = early.pending.result()
+            return result if isinstance(result, ValueComparison) else None
+    early.pending.cancel()
+    return None
 
 
 def _shows(case: Case, divergence: Divergence, minified: Case) -> bool:

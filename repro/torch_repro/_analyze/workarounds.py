@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from torch_repro._analyze import ablations
 from torch_repro._analyze.findings import Culprit, Workaround
@@ -44,6 +45,20 @@ def workarounds_for(
         (workaround for workaround, _ in excluded_lines(original, minified.case, trace)),
     )
     return (workaround for kind in kinds for workaround in itertools.islice(kind, 1))
+
+
+def start_first_candidate(original: AblationRunner, minified: AblationRunner) -> None:
+    """Starts the first trial of the original that `workarounds_for` asks for, for any culprit in Inductor."""
+    # The report lists the trials in the order in which the analysis asks for them.
+    unlisted = replace(minified, tried={})
+    candidates = itertools.chain(
+        ablations.patterns(unlisted),
+        ablations.own_settings(unlisted),
+        ablations.passes(unlisted),
+        ablations.fallbacks(unlisted, "lowering", "decomposition"),
+    )
+    if switch := next(candidates, None):
+        original.start(switch.code)
 
 
 def _static_shapes(original: AblationRunner, minified: Case) -> Iterator[Workaround]:

@@ -22,7 +22,6 @@ from torch_repro._failures.retries import retry_after_machine_faults
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._progress import Progress
 from torch_repro._replay import judge, stored
-from torch_repro._replay.early_pools import EarlyPools
 from torch_repro._replay.source_tasks import ReplaySource
 from torch_repro._report.analysis import summary
 from torch_repro._report.analysis.page import page_text
@@ -42,7 +41,7 @@ class AnalyzeOptions:
     """The options of `analyze`.
 
     `minified` is a result of `minify` to use. `sources` are directories in which to look for the user's files.
-    `pools` are used in place of new workers, if they suit the repro. `head_start` has what they have begun.
+    `head_start` has workers to use in place of new ones if they suit the repro, and what they have begun.
     """
 
     out: Path | None = None
@@ -51,17 +50,13 @@ class AnalyzeOptions:
     timeout: float | None = None
     max_workarounds: int = 3
     sources: tuple[Path, ...] = ()
-    pools: EarlyPools | None = None
     head_start: HeadStart | None = None
 
 
 def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[Analysis, Path] | None:
     """Analyzes a repro and writes the reports. Returns the analysis and its directory, or None if the repro passes."""
     out = destination_for("analyze", repro, options.out)
-    if options.pools and not options.pools.suit(repro):
-        if options.head_start:
-            options.head_start.cancel()
-        options = replace(options, pools=None)
+    pools = options.head_start.pools_for(repro) if options.head_start else None
     if repro.manifest.stage == "source":
         return _analyze_source(repro, options, progress, out)
     case = stored.case_of(repro)
@@ -69,8 +64,8 @@ def analyze(repro: Repro, options: AnalyzeOptions, progress: Progress) -> tuple[
     is_large = case.tensor_bytes > MOST_BYTES_TO_OVERLAP
     with (
         scratch(out.resolve().parent) as work,
-        contextlib.nullcontext(options.pools.warm)
-        if options.pools
+        contextlib.nullcontext(pools.warm)
+        if pools
         else stored.warm_workers(repro, 1 if minified and is_large else options.jobs) as workers,
     ):
 
@@ -181,9 +176,13 @@ def _minify_first(
     progress: Progress,
 ) -> Repro:
     place = None if not has_changed and _may_keep_minified(repro) else work / MINIFIED
-    fresh = options.pools.fresh if options.pools else None
+    pools = options.head_start.pools_for(repro) if options.head_start else None
     minify_options = minify.MinifyOptions(
-        place, options.jobs, timeout=options.timeout, workers=workers, fresh_workers=fresh
+        place,
+        options.jobs,
+        timeout=options.timeout,
+        workers=workers,
+        fresh_workers=pools.fresh if pools else None,
     )
     return minify.minify(repro, minify_options, progress).repro
 

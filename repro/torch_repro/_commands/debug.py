@@ -36,14 +36,12 @@ def debug(
 ) -> tuple[Captured, list[Debugged]]:
     # Nothing may run beside a program that is timed.
     with scratch() as work, contextlib.nullcontext() if options.performance else early_pools() as pools:
-        head_start = HeadStart(pools.warm, work) if pools else None
+        head_start = HeadStart(pools, work) if pools else None
         options = replace(options, watch_nan=options.accuracy, is_replayed_next=True)
         captured = capture(command, options, progress, on_compare=head_start.start if head_start else None)
         progress.set_visible(True)
         # The user's files are usually below the directory in which they ran the program.
-        analyzing = AnalyzeOptions(
-            max_workarounds=1, sources=(Path.cwd(),), pools=pools, head_start=head_start
-        )
+        analyzing = AnalyzeOptions(max_workarounds=1, sources=(Path.cwd(),), head_start=head_start)
         return captured, [_analyzed(path, analyzing, progress) for path in captured.summary.repros]
 
 

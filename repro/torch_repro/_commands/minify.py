@@ -218,16 +218,19 @@ class _Minification:
         repro, manifest, options = self.repro, self.repro.manifest, self.options
         expected = stored.failure_of(manifest)
         replay_options = trial_options(manifest)
+        build = replay_options.last_step != "codegen"
         blobs = Blobs((work / "values", *repro.blobs.directories))
         self.progress.enter("minifying", self.case.size_in_words)
         with contextlib.ExitStack() as stack:
             workers = options.workers or stack.enter_context(
-                stored.warm_workers(repro, options.jobs, build=replay_options.last_step != "codegen")
+                stored.warm_workers(repro, options.jobs, build=build)
             )
             # These start while the first worker warms up, and are ready when the search ends.
             # A timing uses the one worker for that too, so that nothing runs beside it.
             fresh = options.fresh_workers or (
-                workers if expected.traits.is_timed else stack.enter_context(stored.fresh_workers(repro))
+                workers
+                if expected.traits.is_timed
+                else stack.enter_context(stored.fresh_workers(repro, build=build))
             )
             timeouts = stored.timeouts_of(manifest, options.timeout or trial_timeout(manifest))
             oracle = WorkerOracle(workers, blobs, replay_options, timeouts, self.should_stop)

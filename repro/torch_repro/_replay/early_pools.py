@@ -34,5 +34,5 @@ def early_pools() -> Iterator[EarlyPools | None]:
     if launch.gpus() or cores == 1:
         yield None
         return
-    with Workers(launch, "fork", cores, "built") as warm, Workers(launch, "fork", 2, "probed") as fresh:
+    with Workers(launch, "fork", cores, "built") as warm, Workers(launch, "fork", 2, "headers") as fresh:
         yield EarlyPools(launch, warm, fresh)

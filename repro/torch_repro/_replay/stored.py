@@ -124,14 +124,14 @@ def fresh_worker(repro: Repro, device: str) -> Workers:
     )
 
 
-def fresh_workers(repro: Repro) -> Workers:
+def fresh_workers(repro: Repro, *, build: bool) -> Workers:
     """Starts two workers like `fresh_worker`'s. On CPU they are forks of a process that has compiled nothing."""
     on_gpu = repro.manifest.hardware.device != "cpu"
     return Workers(
         launch_of(repro),
         start_method="persistent" if on_gpu else "fork",
         count=2,
-        warm_up="built" if KINDS[repro.manifest.kind].is_timeout else "probed",
+        warm_up="built" if KINDS[repro.manifest.kind].is_timeout else "headers" if build else "probed",
         gpus=on_gpu,
         variables=repro.manifest.state.env,
     )

@@ -23,9 +23,9 @@ _LOG_BYTES = 1 << 16
 
 StartMethod = Literal["fork", "persistent"]
 # What a worker does before its first task. `cold` only imports, `probed` also runs Inductor's check of the C++
-# compiler, `compiled` does one compilation, and `built` does one with its C++ headers. `traced` runs only Dynamo.
-# Workers that are `built` also share the C++ compiler's errors.
-WarmUp = Literal["cold", "probed", "compiled", "built", "traced"]
+# compiler, and `headers` also prepares for building kernels. `compiled` does one compilation, and `built` does one
+# with its C++ headers. `traced` runs only Dynamo. Workers that are `built` also share the C++ compiler's errors.
+WarmUp = Literal["cold", "probed", "headers", "compiled", "built", "traced"]
 
 
 class WorkerProcess:

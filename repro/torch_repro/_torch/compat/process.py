@@ -60,6 +60,20 @@ def probe_compiler() -> None:
     cpu_vec_isa.valid_vec_isa_list()
 
 
+def prepare_for_kernels() -> None:
+    """Does what every first build repeats and no graph has a part in: a hash of torch, the headers and imports.
+
+    It compiles no graph, so Inductor's tables of patterns are still made under the settings of the first one.
+    """
+    from torch._inductor import codecache
+    from torch._inductor.codegen.common import init_backend_registration
+
+    codecache.torch_key()
+    init_backend_registration()
+    # The kernel itself would be built only once it is loaded.
+    codecache.CppPythonBindingsCodeCache.load_pybinding_async([], 'extern "C" void kernel() {}')
+
+
 def shorten_probe() -> None:
     """Spares that check its largest builds for the rest of this process.
 

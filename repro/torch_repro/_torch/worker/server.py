@@ -64,9 +64,11 @@ def _prepare(warm_up: str, device: str) -> None:
         elif device != "cpu":
             if warm_up in ("compiled", "built"):
                 process.warm_up_gpu()
-        elif warm_up == "probed":
+        elif warm_up in ("probed", "headers"):
             process.import_lazy_modules()
             process.probe_compiler()
+            if warm_up == "headers":
+                process.prepare_for_kernels()
         elif warm_up != "cold":
             process.import_lazy_modules()
             process.warm_up(build=warm_up == "built")
