@@ -8,15 +8,16 @@ import pytest
 from support.cases import case_of
 from support.commands import torch_repro
 from support.written import filed
-from torch_repro._analyze import where
+from torch_repro._analyze.tasks import CompareValues
 from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands import debug
-from torch_repro._commands.analyze import AnalyzeOptions
+from torch_repro._commands.analyze import AnalyzeOptions, analyze
 from torch_repro._progress import Progress
 from torch_repro._replay.early_pools import EarlyPools
 from torch_repro._store.manifest import Hardware
 from torch_repro._store.repro import Repro
 from torch_repro._workers.launch import Launch
+from torch_repro._workers.pool import Workers
 
 COUNTING = """
 def counting(graph, examples):
@@ -73,14 +74,20 @@ def test_one_command_names_the_line_and_keeps_the_minified_form(tmp_path):
 def test_a_wrong_gradient_is_analyzed_from_what_was_started_during_its_capture(tmp_path, monkeypatch):
     (tmp_path / "train.py").write_text(WRONG_GRADIENT)
     monkeypatch.chdir(tmp_path)
-    derived = []
-    monkeypatch.setattr(where, "backward_graph_of", lambda *arguments: derived.append(arguments))
+    tasks, submit = [], Workers.submit
+    monkeypatch.setattr(
+        Workers, "submit", lambda self, task, *rest: tasks.append(task) or submit(self, task, *rest)
+    )
     options = CaptureOptions(out=tmp_path / "repros")
     _, (debugged,) = debug.debug([sys.executable, "train.py"], options, Progress())
     comparison = debugged.analysis[0].comparison
     first = comparison.divergences[0]
-    assert (first.place.source, first.backward, derived) == ("train.py:5", True, [])
+    assert (first.place.source, first.backward) == ("train.py:5", True)
     assert comparison.samples and first.kernel_code
+    assert [task.minified_cases for task in tasks if isinstance(task, CompareValues)] == [()]
+    one_by_one, _ = analyze(Repro.open(debugged.repro), AnalyzeOptions(jobs=1, max_workarounds=1), Progress())
+    for part in ("comparison", "culprit", "workarounds", "trials"):
+        assert getattr(debugged.analysis[0], part) == getattr(one_by_one, part), part
 
 
 @pytest.mark.parametrize(("shows", "is_flaky"), [("count != 1", True), ("count == 0", False)])

@@ -9,6 +9,9 @@ import torch
 from torch_repro._torch.worker import handlers  # noqa: F401
 from torch_repro._workers.pool import Pending, Workers
 
+# The driver submits from several threads, and a task changes torch's settings for the whole process.
+_ONE_TASK_AT_A_TIME = threading.RLock()
+
 
 @pytest.fixture
 def replays_here(monkeypatch):
@@ -16,7 +19,8 @@ def replays_here(monkeypatch):
 
     def submit(self, task, timeouts=None):
         pending = Pending()
-        pending.future.set_result(task.run())
+        with _ONE_TASK_AT_A_TIME:
+            pending.future.set_result(task.run())
         return pending
 
     # Tasks now run in the driver's threads, and CPython 3.11 can raise SystemError if two of them parse at once.

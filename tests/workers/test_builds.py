@@ -7,11 +7,15 @@ from dataclasses import replace
 import pytest
 
 from support.cases import case_of, planted
+from support.written import filed
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._commands.minify import MinifyOptions, minify
+from torch_repro._progress import Progress
 from torch_repro._replay import judge
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._replay.tasks import Replay
 from torch_repro._store.blobs import Blobs
+from torch_repro._store.repro import Repro
 from torch_repro._workers.launch import Launch
 from torch_repro._workers.pool import Workers
 
@@ -94,6 +98,37 @@ def test_a_check_of_the_syntax_builds_nothing_and_finds_the_error_of_a_later_ker
         built = observe(workers, tmp_path, faulty).failure
         assert (checked.signature, checked.summary) == (built.signature, built.summary)
         assert observe(workers, tmp_path, healthy).outcome == "passed"
+
+
+def test_a_correct_kernel_has_its_syntax_checked_only_once(tmp_path):
+    case = case_of(TWO_KERNELS.replace("relu @ x", "relu + x"))
+    with Workers(launch_with(tmp_path, "echo >> builds"), "fork", 1, "built") as workers:
+        seen = [observe(workers, tmp_path, case, last_step="syntax_check").outcome for _ in range(2)]
+    assert (seen, (tmp_path / "builds").read_text()) == (["passed", "passed"], "\n")
+
+
+@pytest.mark.parametrize("is_in_syntax", [True, False])
+def test_minify_builds_its_candidates_only_if_a_check_of_the_syntax_misses_the_error(
+    tmp_path, monkeypatch, is_in_syntax
+):
+    refusing = "{ echo 'collect2: error: no maximum'; exit 1; }"
+    checking = "" if is_in_syntax else "*-fsyntax-only*) ;; "
+    launch = launch_with(
+        tmp_path, f'case "$*" in {checking}*) grep -q clamp_min "$word" && {refusing};; esac'
+    )
+    for name in ("CXX", "TORCHINDUCTOR_CACHE_DIR"):
+        monkeypatch.setenv(name, launch.environment[name])
+    repro = Repro.open(filed(tmp_path / "repros", case_of(TWO_KERNELS)))
+    before = set(tmp_path.glob("cache/*/*.main.so"))
+    result = minify(repro, MinifyOptions(), Progress())
+    assert (result.record.complete, [node.op for node in result.case.graph.nodes]) == (True, ["relu"])
+    assert (set(tmp_path.glob("cache/*/*.main.so")) == before) == is_in_syntax
+
+
+def test_a_worker_that_is_prepared_for_kernels_has_built_none(tmp_path):
+    with Workers(launch_with(tmp_path, "echo >> builds"), "fork", 1, "headers") as workers:
+        assert observe(workers, tmp_path, case_of(TWO_KERNELS)).outcome == "passed"
+    assert (len(list(tmp_path.glob("cache/*/*.main.cpp"))), (tmp_path / "builds").read_text()) == (3, "\n\n")
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) == 1, reason="one core builds one kernel at a time")

@@ -120,9 +120,14 @@ def in_parallel() -> Iterator[None]:
 def stopping_after_syntax_check() -> Iterator[None]:
     """Has the compiler only read the kernels of `in_parallel`, and ends the compilation if it finds no error in any.
 
-    That takes about 60% of a build's time. Different graphs often give the same kernel, which is read only once.
+    That takes about half of a build's time. Different graphs often give the same kernel, which is read only once.
     """
-    run, wait = cpp_builder.run_compile_cmd, AsyncCompile.wait
+    run, start, wait = cpp_builder.run_compile_cmd, AsyncCompile.cpp_pybinding, AsyncCompile.wait
+
+    def start_without_binding(*args: Any) -> Any:
+        # Only a kernel that is run needs its Python binding.
+        with patched(codecache.CppPythonBindingsCodeCache, "suffix_template", ""):
+            return start(*args)
 
     def check(command: str, *args: Any, **kwargs: Any) -> Any:
         if not threading.current_thread().name.startswith(_KERNEL_THREAD):
@@ -130,7 +135,7 @@ def stopping_after_syntax_check() -> Iterator[None]:
         saved = _saved_output(shlex.split(command))
         mark = saved and saved.with_suffix(".correct")
         if not mark or not mark.exists():
-            run(f"{command} -fsyntax-only", *args, **kwargs)
+            run(f"{command} -fsyntax-only -w", *args, **kwargs)
         if mark:
             with contextlib.suppress(OSError):
                 mark.touch()
@@ -144,7 +149,11 @@ def stopping_after_syntax_check() -> Iterator[None]:
                 kernel.load()
         raise StoppedBeforeBuild
 
-    with patched(cpp_builder, "run_compile_cmd", check), patched(AsyncCompile, "wait", finish):
+    with (
+        patched(cpp_builder, "run_compile_cmd", check),
+        patched(AsyncCompile, "cpp_pybinding", start_without_binding),
+        patched(AsyncCompile, "wait", finish),
+    ):
         try:
             yield
         finally:
