@@ -1,5 +1,6 @@
 """The virtual environment that the tests and benchmarks run in."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -18,6 +19,14 @@ def environment_for(torch: str) -> dict[str, str]:
     key = f"{sys.version} {ROOT} {_REQUIREMENTS.read_text()} {(ROOT / 'pyproject.toml').read_text()}"
     venv = once(f"venv-{torch}-{fingerprint(key)}", lambda path: _install(path, torch))
     return os.environ | {"PATH": os.pathsep.join([str(venv / "bin"), os.environ["PATH"]])}
+
+
+def write_bytecode() -> None:
+    """Does for this checkout what pip does for an installed package, such as torch.
+
+    Where PYTHONDONTWRITEBYTECODE is set, every command and every worker would otherwise compile the sources again.
+    """
+    compileall.compile_dir(ROOT / "repro" / "torch_repro", quiet=1)
 
 
 def triton_for(torch: str) -> dict[str, str]:
