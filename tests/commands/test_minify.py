@@ -98,7 +98,7 @@ def workers():
 @pytest.fixture
 def minified(tmp_path, workers, monkeypatch):
     """Minifies a graph with a relu, and checks what the results of all kinds have in common."""
-    monkeypatch.setattr(stored, "fresh_workers", lambda repro: contextlib.nullcontext(workers))
+    monkeypatch.setattr(stored, "fresh_workers", lambda repro, build: contextlib.nullcontext(workers))
 
     def run(backend, failure, prelude="", timeout=None):
         case = case_of(prelude + AROUND_RELU, backend={"python": backend})
