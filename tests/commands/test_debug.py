@@ -13,7 +13,9 @@ from torch_repro._capture.options import CaptureOptions
 from torch_repro._commands import debug
 from torch_repro._commands.analyze import AnalyzeOptions, analyze
 from torch_repro._progress import Progress
+from torch_repro._replay import stored
 from torch_repro._replay.early_pools import EarlyPools
+from torch_repro._replay.tasks import LowerToAten
 from torch_repro._store.manifest import Hardware
 from torch_repro._store.repro import Repro
 from torch_repro._workers.launch import Launch
@@ -85,6 +87,8 @@ def test_a_wrong_gradient_is_analyzed_from_what_was_started_during_its_capture(t
     assert (first.place.source, first.backward) == ("train.py:5", True)
     assert comparison.samples and first.kernel_code
     assert [task.minified_cases for task in tasks if isinstance(task, CompareValues)] == [()]
+    whole = stored.case_of(Repro.open(debugged.repro)).op_count
+    assert [task.case.case().op_count for task in tasks if isinstance(task, LowerToAten)].count(whole) == 1
     one_by_one, _ = analyze(Repro.open(debugged.repro), AnalyzeOptions(jobs=1, max_workarounds=1), Progress())
     for part in ("comparison", "culprit", "workarounds", "trials"):
         assert getattr(debugged.analysis[0], part) == getattr(one_by_one, part), part

@@ -1,6 +1,5 @@
 """Runs a whole analysis of a failing repro, given its minified forms."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 
@@ -14,7 +13,6 @@ from torch_repro._analyze.where import locate, locate_custom_operators
 from torch_repro._analyze.workarounds import start_first_candidate, workarounds_for
 from torch_repro._errors import CannotJudge
 from torch_repro._failures.kinds import KINDS
-from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay.custom_ops import misdeclared_operators
 from torch_repro._store.manifest import Manifest
 
@@ -33,16 +31,8 @@ def analysis_of(
             f"The minified form does not show its failure on this machine (verdict: {verdict.value}). "
             "Minify the repro again here, and then analyze it."
         )
-    oracle = WorkerOracle(
-        original.workers,
-        original.blobs,
-        original.replay_options,
-        original.timeouts,
-        should_stop=lambda: False,
-    )
-    trace = functools.partial(oracle.trace, original.case)
     if KINDS[manifest.kind].is_cost:
-        return cost_analysis(original, minified, manifest, most_workarounds, notes, trace)
+        return cost_analysis(original, minified, manifest, most_workarounds, notes)
     misdeclared = misdeclared_operators(minified.workers, minified.case, minified.blobs)
     workarounds: tuple[Workaround, ...] = ()
     if misdeclared:
@@ -72,7 +62,7 @@ def analysis_of(
                 start_first_candidate(original, minified)
             culprit = outside or culprit_in_inductor(minified)
             original.progress.enter("looking for workarounds")
-            found = workarounds_for(original, minified, culprit, trace)
+            found = workarounds_for(original, minified, culprit)
             workarounds = tuple(itertools.islice(found, most_workarounds))
         comparison = locating.result()
     trials = (

@@ -1,7 +1,7 @@
 """Analyzes a failure that is a cost: the line and the kernel that lose, and what each workaround wins back."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torch_repro._analyze import ablations, kernels
@@ -10,7 +10,6 @@ from torch_repro._analyze.runner import AblationRunner, Trial
 from torch_repro._analyze.workarounds import excluded_lines
 from torch_repro._case.case import operations
 from torch_repro._case.regions import Inlined
-from torch_repro._case.trace import Trace
 from torch_repro._failures.costs import Measurement
 from torch_repro._failures.kinds import COST_KINDS
 from torch_repro._store.manifest import Manifest
@@ -26,7 +25,6 @@ def cost_analysis(
     manifest: Manifest,
     most_workarounds: int,
     notes: Sequence[str],
-    trace: Callable[[], Trace | None],
 ) -> Analysis:
     """Both runners have shown the failure. From here on, a trial passes if it wins back half of the loss."""
     measured = _wanting_half(original)
@@ -41,7 +39,7 @@ def cost_analysis(
             if (trial := original.trial(switch.title, switch.code)).passed:
                 kind = "fallback" if switch.layer == "fallback" else "setting"
                 yield Workaround(kind, switch.title, switch.code), [trial]
-        yield from itertools.islice(excluded_lines(original, minified.case, trace), 1)
+        yield from itertools.islice(excluded_lines(original, minified.case), 1)
 
     found = [
         replace(workaround, gain=_gain(measured, trials))

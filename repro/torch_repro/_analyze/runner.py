@@ -12,10 +12,12 @@ from torch_repro._analyze.findings import ValueComparison
 from torch_repro._analyze.tasks import ReplayAblated
 from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
+from torch_repro._case.trace import Trace
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.retries import retry_after_machine_faults, retry_flaky
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._progress import Progress
+from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay import judge
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
@@ -113,6 +115,11 @@ class AblationRunner:
         if title:
             self.tried[title] = self._cache[key].verdict.value
         return self._cache[key]
+
+    def trace(self, case: Case | None = None) -> Trace | None:
+        """Records the values of the runner's case, or of `case`, in eager."""
+        oracle = WorkerOracle(self.workers, self.blobs, self.replay_options, self.timeouts, lambda: False)
+        return oracle.trace(case or self.case)
 
     def _submit(self, serialized: SerializedCase, code: str) -> tuple[Pending[Observation], Path]:
         log = self.work / f"trial-{next(_log_numbers)}.jsonl"

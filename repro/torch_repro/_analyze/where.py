@@ -17,7 +17,6 @@ from torch_repro._case.regions import Inlined
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._errors import ReproError
 from torch_repro._failures.failure import Failure
-from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay.tasks import LowerToAten, MisdeclaredOperator
 from torch_repro._store.blobs import Blobs
 from torch_repro._workers.pool import Workers
@@ -130,10 +129,9 @@ def _early_result(
     original: AblationRunner, early: EarlyComparison, minified_cases: list[Case]
 ) -> ValueComparison | None:
     """Gives the early comparison's result if it is of the very values that these minified forms call for."""
-    oracle = WorkerOracle(original.workers, original.blobs, original.replay_options, {}, lambda: False)
     # After an error, the comparison is made again, which reports it.
     with contextlib.suppress(ReproError):
-        trace = oracle.trace(early.case)
+        trace = original.trace(early.case)
         if trace and not changes_what_is_compared(early.case, trace, minified_cases):
             result = early.pending.result()
             return result if isinstance(result, ValueComparison) else None

@@ -1,7 +1,7 @@
 """Searches for workarounds. Candidates are tried on the minified form, and then confirmed on the original."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from torch_repro._analyze import ablations
@@ -19,7 +19,7 @@ _MOST_SINGLE_LINES = 3
 
 
 def workarounds_for(
-    original: AblationRunner, minified: AblationRunner, culprit: Culprit, trace: Callable[[], Trace | None]
+    original: AblationRunner, minified: AblationRunner, culprit: Culprit
 ) -> Iterator[Workaround]:
     """Yields workarounds that make the original pass: at most one of each kind, the narrowest first."""
 
@@ -28,21 +28,13 @@ def workarounds_for(
             if original.trial(switch.title, switch.code).passed:
                 yield Workaround(kind, switch.title, switch.code)
 
-    def of_inductor(
-        search: Callable[..., Iterator[ablations.Switch]], *layers: str
-    ) -> Iterator[ablations.Switch]:
-        if culprit.layer not in ("graph", "aot_autograd", "backend"):
-            yield from search(minified, *layers)
-
+    in_inductor = culprit.layer not in ("graph", "aot_autograd", "backend")
     knob_layers = ["pattern"] if culprit.layer == "pattern" else []
     kinds = (
-        verified("pattern", of_inductor(ablations.patterns)),
-        verified("own_setting", ablations.own_settings(minified)),
-        verified("pass", of_inductor(ablations.passes)),
-        verified("fallback", of_inductor(ablations.fallbacks, "lowering", "decomposition")),
+        *itertools.starmap(verified, _narrow_switches(minified, in_inductor=in_inductor).items()),
         _static_shapes(original, minified.case),
-        verified("setting", of_inductor(ablations.knobs, *knob_layers)),
-        (workaround for workaround, _ in excluded_lines(original, minified.case, trace)),
+        verified("setting", ablations.knobs(minified, *knob_layers) if in_inductor else iter(())),
+        (workaround for workaround, _ in excluded_lines(original, minified.case)),
     )
     return (workaround for kind in kinds for workaround in itertools.islice(kind, 1))
 
@@ -50,15 +42,21 @@ def workarounds_for(
 def start_first_candidate(original: AblationRunner, minified: AblationRunner) -> None:
     """Starts the first trial of the original that `workarounds_for` asks for, for any culprit in Inductor."""
     # The report lists the trials in the order in which the analysis asks for them.
-    unlisted = replace(minified, tried={})
-    candidates = itertools.chain(
-        ablations.patterns(unlisted),
-        ablations.own_settings(unlisted),
-        ablations.passes(unlisted),
-        ablations.fallbacks(unlisted, "lowering", "decomposition"),
-    )
-    if switch := next(candidates, None):
+    searches = _narrow_switches(replace(minified, tried={}), in_inductor=True)
+    if switch := next(itertools.chain(*searches.values()), None):
         original.start(switch.code)
+
+
+def _narrow_switches(minified: AblationRunner, *, in_inductor: bool) -> dict[str, Iterator[ablations.Switch]]:
+    """Gives the searches for one named thing to switch off, by kind of workaround and the narrowest first."""
+    if not in_inductor:
+        return {"own_setting": ablations.own_settings(minified)}
+    return {
+        "pattern": ablations.patterns(minified),
+        "own_setting": ablations.own_settings(minified),
+        "pass": ablations.passes(minified),
+        "fallback": ablations.fallbacks(minified, "lowering", "decomposition"),
+    }
 
 
 def _static_shapes(original: AblationRunner, minified: Case) -> Iterator[Workaround]:
@@ -75,9 +73,7 @@ def _static_shapes(original: AblationRunner, minified: Case) -> Iterator[Workaro
         yield Workaround("static_shapes", title, switches.with_static_shapes())
 
 
-def excluded_lines(
-    original: AblationRunner, minified: Case, trace: Callable[[], Trace | None]
-) -> Iterator[tuple[Workaround, list[Trial]]]:
+def excluded_lines(original: AblationRunner, minified: Case) -> Iterator[tuple[Workaround, list[Trial]]]:
     """Yields workarounds that keep some of the user's lines out of compiling, each with the trials of what is left.
 
     The graph break leaves several graphs, and each of them has to pass when it is given eager's values.
@@ -87,7 +83,7 @@ def excluded_lines(
     lines = list(
         dict.fromkeys(node.source for node in reversed(minified.graph.nodes) if node.source in present)
     )
-    if case.stage != "dynamo" or case.state.fullgraph or not lines or not (values := trace()):
+    if case.stage != "dynamo" or case.state.fullgraph or not lines or not (values := original.trace()):
         return
     choices = [[line] for line in lines[:_MOST_SINGLE_LINES]] + ([lines[::-1]] if len(lines) > 1 else [])
     for chosen in choices:

@@ -176,6 +176,7 @@ def _minify_first(
     progress: Progress,
 ) -> Repro:
     place = None if not has_changed and _may_keep_minified(repro) else work / MINIFIED
+    # The failure may have changed to a kind that the early workers do not suit, so they are asked for again.
     pools = options.head_start.pools_for(repro) if options.head_start else None
     minify_options = minify.MinifyOptions(
         place,
