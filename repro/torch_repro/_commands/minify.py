@@ -2,47 +2,39 @@
 
 import contextlib
 import fcntl
-import functools
 import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
 from torch_repro._case.case import Case
 from torch_repro._commands.destination import destination_for, files_of, install, is_complete_result
+from torch_repro._commands.minify_confirmation import Confirmation
 from torch_repro._commands.minify_source import SourceMinification
 from torch_repro._errors import CannotJudge, DoesNotFail, ReproError
 from torch_repro._failures.failure import Failure
-from torch_repro._failures.verdict import Verdict
 from torch_repro._progress import Progress
 from torch_repro._reduce.graph.cost_reduction import reduce_cost
 from torch_repro._reduce.graph.domain import GraphProblem, graph_domain
-from torch_repro._reduce.graph.names import with_short_names, without_sources
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._reduce.graph.reduction import Reduction, reduce
 from torch_repro._reduce.graph.scrubbing import NumberHidingOracle, private_parts, with_synthetic_values
 from torch_repro._reduce.graph.trials import trial_options, trial_timeout
 from torch_repro._replay import stored
-from torch_repro._replay.filing import minified_manifest, name_for
 from torch_repro._replay.tasks import ReadToolchain
 from torch_repro._report.disclosure import disclosure
 from torch_repro._report.minified import MinifiedWriter
 from torch_repro._search.journal import JOURNAL, Journal, journal_key
-from torch_repro._search.problem import require_reproduced
 from torch_repro._source.case import SourceCase
 from torch_repro._store.blobs import Blobs
-from torch_repro._store.files import publish_over, scratch
-from torch_repro._store.manifest import Cause, Manifest, Minified
+from torch_repro._store.files import scratch
+from torch_repro._store.manifest import Minified
 from torch_repro._store.repro import MANIFEST, MINIFIED, OTHERS, Repro
 from torch_repro._workers.launch import installed_torch
 from torch_repro._workers.pool import Workers
-
-# How many of the last accepted cases are tried in a fresh process, before falling back to the original.
-_MAX_CONFIRMATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -267,9 +259,10 @@ class _Minification:
             if options.scrub:
                 reduction = self._scrubbed(reduction, problem, expected, journal_file)
             oracle.should_stop = lambda: False
-            self._write(
-                work / MINIFIED, reduction, expected, problem, MinifiedWriter(oracle, fresh, problem.attempts)
-            )
+            self.progress.enter("confirming the result in a fresh process")
+            writer = MinifiedWriter(oracle, fresh, problem.attempts)
+            confirmation = Confirmation(repro, self.case, problem, writer, options.scrub, self.out)
+            confirmation.write(work / MINIFIED, reduction, expected)
         return problem
 
     def _reduce(
@@ -309,82 +302,3 @@ class _Minification:
         if self._was_cut_short(problem):
             return "the search ended before it replaced the saved data of"
         return "no synthetic values fail too, so the bug needs the saved data of"
-
-    def _write(
-        self,
-        staged: Path,
-        reduction: Reduction,
-        expected: Failure,
-        problem: GraphProblem,
-        writer: MinifiedWriter,
-    ) -> None:
-        self.progress.enter("confirming the result in a fresh process")
-        smallest = self._presentable(reduction.history[-1])
-        fallbacks = [*reduction.history[: -_MAX_CONFIRMATIONS - 1 : -1], reduction.history[0]]
-        with ThreadPoolExecutor(1) as background:
-            others = [
-                background.submit(
-                    self._write_other, staged.with_name(f"other-{index}"), *other, problem, writer
-                )
-                for index, other in enumerate(reduction.others if reduction.complete else ())
-            ]
-            try:
-                for case in [smallest, *([] if self.options.scrub else fallbacks)]:
-                    complete = reduction.complete and case.op_count == smallest.op_count
-                    manifest = functools.partial(self._manifest, case, problem, complete, self.out)
-                    if (verdict := writer.write(staged, case, expected, manifest)).value == "reproduced":
-                        break
-                require_reproduced(verdict)
-                confirmed = [other.result() for other in others] if complete else []
-            finally:
-                background.shutdown(cancel_futures=True)
-        if not complete and not self.options.scrub:
-            (staged / JOURNAL).write_text(problem.journal.text())
-        for place, name in filter(None, confirmed):
-            (staged / OTHERS).mkdir(exist_ok=True)
-            publish_over(place, staged / OTHERS / name)
-
-    def _write_other(
-        self, place: Path, failure: Failure, case: Case, problem: GraphProblem, writer: MinifiedWriter
-    ) -> tuple[Path, str] | None:
-        """Confirms and writes a failure that the search met on its way. Gives its place and the name for its repro."""
-        case = self._presentable(case)
-        manifest = functools.partial(self._manifest, case, problem, False, self.out / OTHERS / "name")
-        if writer.write(place, case, failure, manifest).value != "reproduced":
-            return None
-        return place, name_for(case, Repro.open(place).manifest)
-
-    def _presentable(self, case: Case) -> Case:
-        return without_sources(with_short_names(case)) if self.options.scrub else with_short_names(case)
-
-    def _manifest(
-        self,
-        case: Case,
-        problem: GraphProblem,
-        complete: bool,
-        place: Path,
-        verdict: Verdict,
-        standalone: bool,
-    ) -> Manifest:
-        parent, failure, scrub = self.repro.manifest, verdict.failure, self.options.scrub
-        assert failure
-        # A backend or a pass is imported by the name that the state gives it, even once its import line is gone.
-        code = "\n".join([*case.imports, *case.prelude, repr(case.state)])
-        imports = tuple(name for name in parent.imports if name in code)
-        causes = failure.signature.causes
-        if scrub:
-            causes = tuple(dict.fromkeys(Cause(cause.ops, around=cause.around) for cause in causes))
-        record = Minified(
-            parent=self.repro.stable_digest,
-            complete=complete,
-            queries=problem.queries,
-            ops_before=self.case.op_count,
-            ops_after=case.op_count,
-            bytes_before=self.case.tensor_bytes,
-            scrubbed=scrub,
-            standalone=standalone,
-        )
-        manifest = minified_manifest(self.repro, verdict, record, imports, place)
-        return replace(
-            manifest, signature=replace(failure.signature, causes=causes), attempts=problem.attempts
-        )
