@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from capture.programs.varying_signal import crashing
 from support.cases import case_of
 from support.stand_in import StandIn
 from torch_repro._failures.failure import Failure
@@ -174,6 +175,17 @@ def test_a_flaky_failure_is_tried_as_often_as_the_manifest_says(scripts, status)
 
     written = (with_backend(scripts(relu_of(), attempts=attempts)[0], "backend") for attempts in (2, 3))
     assert [status(script, backend=wrong_the_third_time) for script in written] == [0, 10]
+
+
+@pytest.mark.parametrize(("signals", "expected"), [("SA", 10), ("S-", 11)])
+def test_a_flaky_crash_is_tried_again_after_another_signal(
+    scripts, status, monkeypatch, tmp_path, signals, expected
+):
+    monkeypatch.setenv("SIGNALS", signals)
+    monkeypatch.setenv("TALLY", str(tmp_path / "tally"))
+    crash = Failure("crash", Signature("run", signal="SIGABRT"))
+    script = with_backend(scripts(relu_of(), crash, attempts=2)[0], "backend")
+    assert status(script, backend=crashing) == expected
 
 
 @pytest.mark.parametrize("attempts", [1, 2])

@@ -1,6 +1,8 @@
 """Worker tasks for tests. Each does its own work, which a task of the product leaves to a handler."""
 
 import os
+import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,3 +61,12 @@ class LoseTheGpu(Task[int]):
     def run(self):
         fault_silently()
         return os.getpid()
+
+
+class AbortBesideThread(Task[None]):
+    def run(self):
+        def bystander():
+            time.sleep(60)
+
+        threading.Thread(target=bystander, daemon=True).start()
+        os.abort()

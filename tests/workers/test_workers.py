@@ -66,6 +66,12 @@ def verdict(
     return judge.judge(workers, serialized, expected, ReplayOptions(), {"run": seconds})
 
 
+def test_a_dying_worker_reads_only_the_stack_of_the_thread_that_crashed(workers):
+    printed = workers.submit(tasks.AbortBesideThread()).result().log
+    assert "in _serve" in printed
+    assert "in bystander" not in printed
+
+
 def test_a_crash_and_a_hang_each_cost_one_verdict(workers, tmp_path):
     assert verdict(workers, tmp_path, "aborting").value == "reproduced"
     hung = verdict(workers, tmp_path, "hanging", seconds=1)

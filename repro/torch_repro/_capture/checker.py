@@ -176,7 +176,10 @@ class Checker:
             first = first or seen
             if seen.failure and _resembles(seen.failure, failure):
                 self._builder.count_checked(call.id.call, call.coverage)
-                self.file(prepared_calls[-1], seen.failure, replay_options, [True], also=failure)
+                if seen.failure.differs_only_in_signal(failure):
+                    self._file_with_usual_signal(prepared_calls[-1], failure, seen.failure, replay_options)
+                else:
+                    self.file(prepared_calls[-1], seen.failure, replay_options, [True], also=failure)
                 return True
         if not first or not is_confirmed():
             return False
@@ -234,6 +237,16 @@ class Checker:
             self._builder.say(f"The graph's custom operators could not be checked. {error}")
             return ()
         return tuple(item.problem for item in found)
+
+    def _file_with_usual_signal(
+        self, prepared: PreparedCall, in_program: Failure, replayed: Failure, replay_options: ReplayOptions
+    ) -> None:
+        """Files a crash whose replay had another signal than the program. A second replay breaks the tie."""
+        second = prepared.replay(replay_options).failure
+        if second and in_program.recurs_in(second):
+            self.file(prepared, second, replay_options, [False, True])
+        else:
+            self.file(prepared, replayed, replay_options, [True])
 
     def _retry_or_keep(
         self,
@@ -314,7 +327,7 @@ class Checker:
         if self._options.is_replayed_next and all(outcomes) and self._replay_seconds > REPEAT_SECONDS:
             return outcomes
         again = replace(replay_options, locate=False, compiles=True, recorded=failure)
-        return sampled(outcomes, lambda: prepared.replay(again))
+        return sampled(failure, outcomes, lambda: prepared.replay(again))
 
     def skip(self, call: SavedCall, reason: str, *, unchecked: bool = True) -> None:
         rank = call.snapshots[0].rank if call.snapshots else None

@@ -65,7 +65,11 @@ def _with_measured_attempts(repro: Repro) -> Repro:
     options = replace(stored.replay_options_of(manifest), locate=False)
     task = Replay(stored.serialized_case_of(repro, stored.case_of(repro)), options)
     with stored.warm_workers(repro, 1) as workers:
-        outcomes = sampled([True, False], lambda: judge.observe(workers, task, stored.timeouts_of(manifest)))
+        outcomes = sampled(
+            stored.failure_of(manifest),
+            [True, False],
+            lambda: judge.observe(workers, task, stored.timeouts_of(manifest)),
+        )
     # If it never shows again, it is more likely to need the program's own Python or environment.
     return (
         update_manifest(repro, replace(manifest, attempts=attempts_for(outcomes)))

@@ -53,6 +53,11 @@ class Failure:
             self, signature=new, suspects=tuple(nodes for cause, nodes in pairs if cause in new.causes)
         )
 
+    def differs_only_in_signal(self, other: "Failure") -> bool:
+        """Tells whether two crashes may be one bug, as the signal that follows a stray write varies by chance."""
+        ours, theirs = self.signature, other.signature
+        return ours != theirs and bool(ours.signal and theirs.signal) and ours.phase == theirs.phase
+
     def recurs_in(self, replayed: "Failure") -> bool:
         """Tells whether a replay of this failure's own graph, or of a part of it, shows it again."""
         return self.kind == replayed.kind and self.traits.recurs(self.signature, replayed.signature)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from torch_repro._errors import CannotJudge, MachineFault
-from torch_repro._failures.verdict import Observation
+from torch_repro._failures.failure import Failure
+from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._logs import log
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ _SAMPLES, RETRY_SECONDS = 16, 60.0
 def retry_flaky(
     replay: Callable[[int], T], attempts: int, fails: Callable[[T], bool], seconds: float = math.inf
 ) -> list[T]:
-    """Calls `replay(0)`, `replay(1)` and so on until a result `fails`, and gives all the results. The last decides.
+    """Calls `replay(0)`, `replay(1)` and so on until a result `fails`, and gives all the results.
 
     A flaky failure has passed only if every attempt has. No attempt starts later than `seconds` after the first.
     """
@@ -32,6 +33,11 @@ def retry_flaky(
     while not fails(results[-1]) and len(results) < attempts and time.monotonic() < deadline:
         results.append(replay(len(results)))
     return results
+
+
+def deciding(verdicts: Sequence[Verdict]) -> Verdict:
+    """Gives the verdict of several attempts: the last that is not a pass, if there is one."""
+    return max(reversed(verdicts), key=lambda verdict: verdict.value != "passed")
 
 
 def retry_after_machine_faults(action: Callable[[int], T], purpose: str = "") -> T:
@@ -60,7 +66,7 @@ def attempts_for(outcomes: Sequence[bool]) -> int:
     return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), _MOST_ATTEMPTS)
 
 
-def sampled(outcomes: Sequence[bool], replay: Callable[[], Observation]) -> list[bool]:
+def sampled(failure: Failure, outcomes: Sequence[bool], replay: Callable[[], Observation]) -> list[bool]:
     """Replays a failure several more times to learn whether it is flaky, and returns which replays showed it.
 
     `outcomes` are those so far. A replay that the machine spoils ends the sample.
@@ -69,6 +75,6 @@ def sampled(outcomes: Sequence[bool], replay: Callable[[], Observation]) -> list
     while True:
         most, seconds = (_REPEATS, REPEAT_SECONDS) if all(found) else (_SAMPLES, RETRY_SECONDS)
         out_of_time = len(found) > _FEWEST_REPEATS and time.monotonic() - start > seconds
-        if len(found) > most or out_of_time or (outcome := replay().outcome) == "broken":
+        if len(found) > most or out_of_time or (seen := replay()).outcome == "broken":
             return found
-        found.append(outcome != "passed")
+        found.append(Verdict.of(seen, failure).is_conclusive())

@@ -50,19 +50,21 @@ class Verdict:
     value: Value
     observation: Observation
     detail: str = ""
+    only_signal_differs: bool = False
 
     @classmethod
     def of(cls, observation: Observation, expected: Failure) -> "Verdict":
         if failure := observation.failure:
-            return cls(
-                "reproduced" if expected.recurs_in(failure) else "different", observation, failure.summary
-            )
+            if expected.recurs_in(failure):
+                return cls("reproduced", observation, failure.summary)
+            return cls("different", observation, failure.summary, expected.differs_only_in_signal(failure))
         if observation.outcome in ("passed", "invalid"):
             return cls(observation.outcome, observation, observation.detail)
         return cls("unjudged", observation, observation.detail)
 
-    def is_not_a_pass(self) -> bool:
-        return self.value != "passed"
+    def is_conclusive(self) -> bool:
+        """Whether a flaky failure needs no further replay."""
+        return self.value != "passed" and not self.only_signal_differs
 
     @property
     def failure(self) -> Failure | None:

@@ -50,7 +50,7 @@ def _check(
         timeout=manifest.timeout,
         tolerance=tolerance,
         error_text=string(_error_text(failure, printed)),
-        after_child="if child.exitcode:\n    sys.exit(11)"
+        after_child="status = 11 if child.exitcode else status"
         if is_repeated
         else "sys.exit(11 if child.exitcode else 0)",
         limit=limit_of(manifest),
@@ -60,6 +60,9 @@ def _check(
     check = failure.traits.script_check(facts)
     if is_repeated:
         check = f"for _ in range({manifest.attempts}):\n{textwrap.indent(check, '    ')}"
+    if is_repeated and failure.traits.needs_child_process:
+        # A crash's signal may vary, so another one does not end the loop.
+        check = f"status = 0\n{check.rstrip()}\nsys.exit(status)\n"
     if failure.traits.needs_child_process and not forks:
         return f'\n\ndef in_child():\n    {call}\n\n\nif __name__ == "__main__":\n{textwrap.indent(check, "    ")}'
     return check

@@ -84,7 +84,8 @@ class _LogToDriver(logging.handlers.QueueHandler):
 def _serve(channel: Channel) -> NoReturn:
     from torch_repro._torch.compat import gpu
 
-    faulthandler.enable()
+    # Reading the stack of a thread that is ending can cause a SIGSEGV, which would replace the crash's own signal.
+    faulthandler.enable(all_threads=False)
     tracker.send = channel.send
     log.handlers = [_LogToDriver(queue.SimpleQueue())]
     with contextlib.suppress(EOFError, ConnectionError):
