@@ -4,17 +4,14 @@ import contextlib
 import importlib.metadata
 import os
 import platform
-import subprocess
 import sys
 import threading
 import uuid
-from typing import Any
 
 import torch
 
 from torch_repro._store.manifest import Hardware, Toolchain
 from torch_repro._torch.compat import gpu, settings
-from torch_repro._torch.compat.patch import patched
 
 _STARTING_THREADS = torch.get_num_threads()
 
@@ -53,13 +50,6 @@ def import_lazy_modules() -> None:
     sympy.simplify(sympy.Symbol("index") // 2)
 
 
-def probe_compiler() -> None:
-    """Runs Inductor's check of which vector instructions it can use. The check builds a program for each set."""
-    from torch._inductor import cpu_vec_isa
-
-    cpu_vec_isa.valid_vec_isa_list()
-
-
 def prepare_for_kernels() -> None:
     """Does what every first build repeats and no graph has a part in: a hash of torch, the headers and imports.
 
@@ -74,46 +64,16 @@ def prepare_for_kernels() -> None:
     codecache.CppPythonBindingsCodeCache.load_pybinding_async([], 'extern "C" void kernel() {}')
 
 
-def shorten_probe() -> None:
-    """Spares that check its largest builds for the rest of this process.
-
-    They ask whether torch's vector headers build with flags that the compiler knows. Every kernel includes those
-    headers, so the first one answers that, and a toolchain that cannot build a kernel gives no verdict. The small
-    programs for optional instructions, such as AMX, decide what code is generated, so they are still built.
-    """
-    from torch._inductor.cpu_vec_isa import VecISA
-
-    original = VecISA.check_build
-
-    def check_build(isa: Any, code: str) -> bool:
-        return _accepts_flags(isa, code) if code == VecISA._avx_code else bool(original(isa, code))
-
-    if platform.machine() == "x86_64":
-        VecISA.check_build = check_build
-
-
-def _accepts_flags(isa: Any, code: str) -> bool:
-    from torch._inductor.cpp_builder import get_cpp_compiler
-
-    command = [get_cpp_compiler(), *isa.build_arch_flags().split(), "-E", "-x", "c++", os.devnull]
-    return not subprocess.run(command, capture_output=True).returncode
-
-
 def warm_up(*, build: bool) -> None:
     """Does the work that every first compilation repeats: imports, pattern tables and, with `build`, headers.
 
     It runs no kernel, since a forked child hangs if its parent has run an OpenMP region.
     """
-    from torch._inductor import cpu_vec_isa
-
-    from torch_repro._torch.compat import backends
+    from torch_repro._torch.compat import backends, probe
 
     torch.set_num_threads(1)
     backends.look_up("inductor")
-    if platform.machine() == "x86_64":
-        # The processor has said what it can do, so it is enough that the compiler knows the flags.
-        with patched(cpu_vec_isa.VecISA, "check_build", _accepts_flags):
-            probe_compiler()
+    probe.run_without_building()
     with (
         contextlib.suppress(backends.StoppedBeforeBuild),
         backends.stopping_after_headers() if build else backends.stopping_before_build(),
@@ -152,18 +112,6 @@ def _compile_addition(constant: float, device: str = "cpu") -> None:
 
     with settings.settings(settings.NO_GRAPH_CACHES), torch.no_grad():
         compile_fx(torch.fx.symbolic_trace(sample), [torch.zeros(2, device=device)])
-
-
-def lost_vector_instructions() -> bool:
-    """Says whether Inductor's probe found no vector instructions on a processor that has them.
-
-    When the C++ compiler fails during the probe, Inductor silently goes on without them.
-    """
-    from torch._inductor import cpu_vec_isa
-
-    probed = cpu_vec_isa.valid_vec_isa_list.cache_info().currsize
-    expected = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return bool(probed and expected and not cpu_vec_isa.valid_vec_isa_list())
 
 
 def as_newly_started(*, compiling: bool) -> None:

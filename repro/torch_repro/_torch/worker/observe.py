@@ -21,7 +21,7 @@ from torch_repro._replay.options import ReplayOptions
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import KindName, Signature
 from torch_repro._torch.case.load import Loaded
-from torch_repro._torch.compat import backends, builds, errors, evidence, gpu, hooks, process
+from torch_repro._torch.compat import backends, builds, errors, evidence, gpu, hooks, probe, process
 from torch_repro._torch.errors import machine
 from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.worker import accuracy, state
@@ -202,7 +202,7 @@ class _Replay:
                 Compilation(self._loaded).run()
         if references and (found := compare(self._loaded, references, self._options.strict)):
             return self._failed(self._wrong_result(*found))
-        if self._kernels and self._case.device == "cpu" and process.lost_vector_instructions():
+        if self._kernels and self._case.device == "cpu" and probe.lost_vector_instructions():
             return Observation(
                 "broken",
                 detail="Inductor's check of the C++ compiler failed, so its kernels were not vectorized. "

@@ -48,12 +48,12 @@ def _prepare(warm_up: str, device: str) -> None:
 
     if device == "cpu":
         gpu.hide()
-    from torch_repro._torch.compat import builds, process
+    from torch_repro._torch.compat import builds, probe, process
 
     process.import_compiler()
     builds.reuse_errors()
     builds.build_atomically()
-    process.shorten_probe()
+    probe.shorten()
     importlib.import_module("torch_repro._torch.worker.handlers")
     # What fails here fails again in the first task, which reports it.
     with contextlib.suppress(Exception):
@@ -66,7 +66,7 @@ def _prepare(warm_up: str, device: str) -> None:
                 process.warm_up_gpu()
         elif warm_up in ("probed", "headers"):
             process.import_lazy_modules()
-            process.probe_compiler()
+            probe.run()
             if warm_up == "headers":
                 process.prepare_for_kernels()
         elif warm_up != "cold":
