@@ -14,7 +14,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._case.trace import Trace
 from torch_repro._failures.failure import Failure
-from torch_repro._failures.retries import deciding, retry_after_machine_faults, retry_flaky
+from torch_repro._failures.retries import deciding_attempt, retry_after_machine_faults
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._progress import Progress
 from torch_repro._reduce.graph.oracle import WorkerOracle
@@ -108,13 +108,9 @@ class AblationRunner:
             if title:
                 self.progress.enter(f'trying "{title}"', (case or self.case).size_in_words)
             self.progress.count_trial()
-            trials = retry_flaky(
-                lambda _: self._run(key, serialized, code),
-                self.attempts,
-                lambda trial: trial.verdict.is_conclusive(),
+            self._cache[key] = deciding_attempt(
+                lambda _: self._run(key, serialized, code), self.attempts, lambda trial: trial.verdict
             )
-            verdict = deciding([trial.verdict for trial in trials])
-            self._cache[key] = next(trial for trial in trials if trial.verdict is verdict)
         if title:
             self.tried[title] = self._cache[key].verdict.value
         return self._cache[key]

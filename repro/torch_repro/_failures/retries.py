@@ -35,9 +35,18 @@ def retry_flaky(
     return results
 
 
-def deciding(verdicts: Sequence[Verdict]) -> Verdict:
-    """Gives the verdict of several attempts: the last that is not a pass, if there is one."""
-    return max(reversed(verdicts), key=lambda verdict: verdict.value != "passed")
+def deciding_attempt(replay: Callable[[int], T], attempts: int, verdict_of: Callable[[T], Verdict]) -> T:
+    """Calls `replay` as `retry_flaky` does, until a verdict is conclusive, and gives the result that decides.
+
+    That is the last one that is not a pass, if there is one. `verdict_of` reads the verdict from a result.
+    """
+    results = retry_flaky(replay, attempts, lambda result: verdict_of(result).is_conclusive())
+    return max(reversed(results), key=lambda result: verdict_of(result).value != "passed")
+
+
+def deciding_verdict(replay: Callable[[int], Verdict], attempts: int) -> Verdict:
+    """Is `deciding_attempt` for replays that give nothing but their verdict."""
+    return deciding_attempt(replay, attempts, lambda verdict: verdict)
 
 
 def retry_after_machine_faults(action: Callable[[int], T], purpose: str = "") -> T:

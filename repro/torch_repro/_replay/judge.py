@@ -9,7 +9,7 @@ from torch_repro._case.serialized import SerializedCase
 from torch_repro._failures import messages
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import EAGER, SETUP
-from torch_repro._failures.retries import deciding, retry_flaky
+from torch_repro._failures.retries import deciding_verdict
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._replay.options import ReplayOptions
 from torch_repro._replay.tasks import Replay
@@ -64,7 +64,7 @@ def judge(
     def replay(attempt: int) -> Verdict:
         return Verdict.of(observe(workers, Replay(serialized, replay_options), timeouts), expected)
 
-    return deciding(retry_flaky(replay, attempts, Verdict.is_conclusive))
+    return deciding_verdict(replay, attempts)
 
 
 def on_recorded_hardware(verdict: Verdict, recorded: Hardware) -> Verdict:

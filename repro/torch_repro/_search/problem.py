@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from torch_repro._errors import CannotJudge, DoesNotFail
 from torch_repro._failures.failure import Failure
-from torch_repro._failures.retries import deciding, retry_after_machine_faults, retry_flaky
+from torch_repro._failures.retries import deciding_verdict, retry_after_machine_faults
 from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._search.domain import Domain, PendingReplay, SearchStopped
 from torch_repro._search.journal import Journal
@@ -98,7 +98,7 @@ class ReductionProblem(Generic[Case, View]):
                 self._answer(case, _attempt_key(key, attempt), None if attempt else replay), expected
             )
 
-        verdict = deciding(retry_flaky(judge, self.attempts, Verdict.is_conclusive))
+        verdict = deciding_verdict(judge, self.attempts)
         if verdict.value == "different" and verdict.failure:
             self._note_other(verdict.failure, case)
         return verdict

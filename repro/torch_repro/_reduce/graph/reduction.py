@@ -8,7 +8,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.cut import cut, mode_changes
 from torch_repro._case.regions import Inlined
 from torch_repro._failures.failure import Failure
-from torch_repro._failures.retries import deciding, retry_flaky
+from torch_repro._failures.retries import deciding_verdict
 from torch_repro._failures.verdict import Verdict
 from torch_repro._reduce.graph.domain import GraphProblem
 from torch_repro._reduce.graph.passes.nodes import callers_of
@@ -102,14 +102,15 @@ def _find_others(
 
 
 def _require_failure(problem: GraphProblem, case: Case, expected: Failure) -> None:
+    was_retried = False
+
     def replay(attempt: int) -> Verdict:
+        nonlocal was_retried
+        was_retried = attempt > 0
         return problem.verdict(case, expected, trial=f"original{attempt}" if attempt else "")
 
-    verdicts = retry_flaky(
-        replay, _TRIES_BEFORE_GIVING_UP if problem.attempts == 1 else 1, Verdict.is_conclusive
-    )
-    require_reproduced(deciding(verdicts))
-    if len(verdicts) > 1:
+    require_reproduced(deciding_verdict(replay, _TRIES_BEFORE_GIVING_UP if problem.attempts == 1 else 1))
+    if was_retried:
         problem.attempts = 4 * _TRIES_BEFORE_GIVING_UP
 
 
