@@ -32,3 +32,21 @@ def test_it_is_minified_and_its_script_waits_too(repro, tmp_path):
     assert result.data["ops_after"] == 1
     script = repro.path / "minified/standalone.py"
     assert python(script, SIGNALS="SA", TALLY=tmp_path / "second").status == 10
+
+
+@pytest.mark.slow
+def test_a_pass_of_the_replay_that_breaks_the_tie_makes_it_flaky(tmp_path):
+    signals = "AS-" + "S" * 30
+    (found,) = capture(
+        tmp_path / "out", varying_signal.__file__, SIGNALS=signals, TALLY=tmp_path / "tally"
+    ).repros
+    assert (found.manifest.signature.signal, found.manifest.attempts > 1) == ("SIGSEGV", True)
+
+
+@pytest.mark.slow
+def test_analyze_waits_for_the_recorded_signal(repro, tmp_path):
+    result = torch_repro("analyze", repro.path, SIGNALS="SA", TALLY=tmp_path / "tally")
+    assert (result.data["layer"], [item["op"] for item in result.data["divergences"]]) == (
+        "backend",
+        ["relu"],
+    )

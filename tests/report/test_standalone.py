@@ -11,6 +11,7 @@ import torch
 from capture.programs.varying_signal import crashing
 from support.cases import case_of
 from support.stand_in import StandIn
+from torch_repro._errors import MachineFault
 from torch_repro._failures.failure import Failure
 from torch_repro._replay.filing import manifest_for
 from torch_repro._replay.options import ReplayOptions
@@ -18,6 +19,7 @@ from torch_repro._report.standalone.script import scripts_for
 from torch_repro._store.blobs import Blobs
 from torch_repro._store.manifest import Signature, Toolchain
 from torch_repro._torch.case.load import Loaded
+from torch_repro._torch.worker.scripts import run_script
 
 WRONG = Failure("accuracy", Signature("run"), gap=1.0)
 ERROR = Failure("compile_error", Signature("compile", "ValueError"), message="there is no kernel for size 12")
@@ -186,6 +188,19 @@ def test_a_flaky_crash_is_tried_again_after_another_signal(
     crash = Failure("crash", Signature("run", signal="SIGABRT"))
     script = with_backend(scripts(relu_of(), crash, attempts=2)[0], "backend")
     assert status(script, backend=crashing) == expected
+
+
+def test_a_child_that_the_machine_killed_is_noticed_though_a_later_one_passed(scripts, monkeypatch, tmp_path):
+    monkeypatch.setenv("SIGNALS", "K-")
+    monkeypatch.setenv("TALLY", str(tmp_path / "tally"))
+    # `run_script` changes both, and they are put back afterwards.
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [])
+    crash = Failure("crash", Signature("run", signal="SIGABRT"))
+    script = with_backend(scripts(relu_of(), crash, attempts=2)[0], "crashing")
+    (path := tmp_path / "standalone.py").write_text(f"from {crashing.__module__} import crashing\n{script}")
+    with pytest.raises(MachineFault, match="SIGKILL"):
+        run_script(str(path), True)
 
 
 @pytest.mark.parametrize("attempts", [1, 2])

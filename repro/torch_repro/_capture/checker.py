@@ -21,7 +21,7 @@ from torch_repro._errors import CannotJudge, InternalError
 from torch_repro._failures.failure import Failure
 from torch_repro._failures.phases import for_each_phase
 from torch_repro._failures.retries import REPEAT_SECONDS, RETRY_SECONDS, attempts_for, retry_flaky, sampled
-from torch_repro._failures.verdict import Observation
+from torch_repro._failures.verdict import Observation, Verdict
 from torch_repro._progress import Progress
 from torch_repro._replay import judge
 from torch_repro._replay.custom_ops import misdeclared_operators
@@ -242,11 +242,14 @@ class Checker:
         self, prepared: PreparedCall, in_program: Failure, replayed: Failure, replay_options: ReplayOptions
     ) -> None:
         """Files a crash whose replay had another signal than the program. A second replay breaks the tie."""
-        second = prepared.replay(replay_options).failure
-        if second and in_program.recurs_in(second):
-            self.file(prepared, second, replay_options, [False, True])
+        second = prepared.replay(replay_options)
+        if second.failure and in_program.recurs_in(second.failure):
+            usual, outcomes = second.failure, [False, True]
+        elif second.outcome == "broken":
+            usual, outcomes = replayed, [True]
         else:
-            self.file(prepared, replayed, replay_options, [True])
+            usual, outcomes = replayed, [True, Verdict.of(second, replayed).is_conclusive()]
+        self.file(prepared, usual, replay_options, outcomes)
 
     def _retry_or_keep(
         self,

@@ -18,7 +18,6 @@ class ScriptFacts:
     timeout: the seconds after which it counted as hung.
     tolerance: the keyword arguments for `torch.testing.assert_close`, as source code.
     error_text: a part of the error's message, as a string literal.
-    after_child: the last statement of a check with a child process, reached if that did not show the failure.
     limit, units, on_gpu: for a cost, when it is too high, the `units` of its measurement, and where it runs.
     """
 
@@ -28,7 +27,6 @@ class ScriptFacts:
     timeout: float | None
     tolerance: str
     error_text: str
-    after_child: str
     limit: Limit | None = None
     units: float = 0.0
     on_gpu: bool = False

@@ -6,7 +6,7 @@ import signal
 
 import torch
 
-_SIGNALS = {"A": signal.SIGABRT, "S": signal.SIGSEGV}
+_SIGNALS = {"A": signal.SIGABRT, "S": signal.SIGSEGV, "K": signal.SIGKILL}
 
 
 def crashing(graph, examples):

@@ -9,7 +9,7 @@ child.join()
 if child.exitcode == -signal.{signal}:
     print("The compiled function died of {signal}.")
     sys.exit(10)
-{after_child}"""
+"""
 
 
 class Crash(FailureKind):
@@ -21,4 +21,4 @@ class Crash(FailureKind):
     needs_child_process = True
 
     def script_check(self, facts: ScriptFacts) -> str:
-        return _CHECK.format(signal=facts.signal, child=facts.child, after_child=facts.after_child)
+        return _CHECK.format(signal=facts.signal, child=facts.child)

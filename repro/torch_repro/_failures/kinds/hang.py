@@ -15,7 +15,7 @@ if child.is_alive():
     child.kill()
     print("The compiled function has not returned after {seconds} seconds.")
     sys.exit(10)
-{after_child}"""
+"""
 
 
 class Hang(FailureKind):
@@ -29,5 +29,4 @@ class Hang(FailureKind):
         return _CHECK.format(
             seconds=math.ceil(facts.timeout or 0) + _COMPILE_SECONDS,
             child=facts.child,
-            after_child=facts.after_child,
         )

@@ -40,7 +40,6 @@ def error_check_text(failure: Failure, manifest: Manifest, call: str, printed: s
 def _check(
     failure: Failure, manifest: Manifest, call: str, tolerance: str, printed: str, *, forks: bool
 ) -> str:
-    is_repeated = manifest.attempts > 1
     facts = ScriptFacts(
         call=call,
         child=f'multiprocessing.get_context("fork").Process(target=lambda: {call})'
@@ -50,22 +49,33 @@ def _check(
         timeout=manifest.timeout,
         tolerance=tolerance,
         error_text=string(_error_text(failure, printed)),
-        after_child="status = 11 if child.exitcode else status"
-        if is_repeated
-        else "sys.exit(11 if child.exitcode else 0)",
         limit=limit_of(manifest),
         units=failure.units,
         on_gpu=not forks,
     )
     check = failure.traits.script_check(facts)
-    if is_repeated:
-        check = f"for _ in range({manifest.attempts}):\n{textwrap.indent(check, '    ')}"
-    if is_repeated and failure.traits.needs_child_process:
-        # A crash's signal may vary, so another one does not end the loop.
-        check = f"status = 0\n{check.rstrip()}\nsys.exit(status)\n"
-    if failure.traits.needs_child_process and not forks:
-        return f'\n\ndef in_child():\n    {call}\n\n\nif __name__ == "__main__":\n{textwrap.indent(check, "    ")}'
-    return check
+    if not failure.traits.needs_child_process:
+        return _repeated(check, manifest.attempts)
+    check = _with_status_of_children(check, manifest.attempts)
+    if forks:
+        return check
+    return (
+        f'\n\ndef in_child():\n    {call}\n\n\nif __name__ == "__main__":\n{textwrap.indent(check, "    ")}'
+    )
+
+
+def _repeated(check: str, attempts: int) -> str:
+    return f"for _ in range({attempts}):\n{textwrap.indent(check, '    ')}" if attempts > 1 else check
+
+
+def _with_status_of_children(check: str, attempts: int) -> str:
+    """Ends a check whose child processes did not show the failure: with 11 if one of them failed in another way."""
+    if attempts == 1:
+        return f"{check}sys.exit(11 if child.exitcode else 0)"
+    # A crash's signal may vary, so another one does not end the loop. The child itself is kept, and not a flag, as
+    # the script's trial looks there for a SIGKILL.
+    loop = _repeated(f"{check}failed_child = child if child.exitcode else failed_child", attempts)
+    return f"failed_child = None\n{loop}\nsys.exit(11 if failed_child else 0)\n"
 
 
 def _tolerance(case: Case, gap: float, exact: bool) -> str:
