@@ -14,11 +14,11 @@ from torch_repro._commands import debug
 from torch_repro._commands.analyze import AnalyzeOptions, analyze
 from torch_repro._progress import Progress
 from torch_repro._replay import stored
-from torch_repro._replay.early_pools import EarlyPools
+from torch_repro._replay.early_pools import EarlyPools, early_pools
 from torch_repro._replay.tasks import LowerToAten
 from torch_repro._store.manifest import Hardware
 from torch_repro._store.repro import Repro
-from torch_repro._workers.launch import Launch
+from torch_repro._workers.launch import Launch, machine_isas
 from torch_repro._workers.pool import Workers
 
 COUNTING = """
@@ -127,3 +127,16 @@ def test_workers_that_were_started_early_are_used_only_where_new_ones_would_be_t
         {"import_roots": (str(tmp_path),)},
     ):
         assert not pools.suit(replace(repro, manifest=replace(manifest, **change))), change
+
+
+@pytest.mark.parametrize("isa", machine_isas())
+def test_early_workers_suit_a_program_that_is_held_to_one_instruction_set(tmp_path, monkeypatch, isa):
+    text = COUNTING.format(counter=str(tmp_path / "count"), shows="True")
+    repro = Repro.open(filed(tmp_path / "repros", case_of(text, backend={"python": "counting"})))
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", isa)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    with early_pools() as pools:
+        for recorded in machine_isas():
+            manifest = replace(repro.manifest, hardware=Hardware("cpu", recorded))
+            assert pools.suit(replace(repro, manifest=manifest)) == (recorded == isa)

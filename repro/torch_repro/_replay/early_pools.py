@@ -30,7 +30,9 @@ class EarlyPools:
 @contextlib.contextmanager
 def early_pools() -> Iterator[EarlyPools | None]:
     """Gives None where the workers would probably be of no use, or would only slow the program down."""
-    launch, cores = Launch.importing_from([Path.cwd()], ""), len(os.sched_getaffinity(0))
+    # The program inherits this variable, so its repros will ask for that instruction set.
+    launch = Launch.importing_from([Path.cwd()], os.environ.get("ATEN_CPU_CAPABILITY", ""))
+    cores = len(os.sched_getaffinity(0))
     if launch.gpus() or cores == 1:
         yield None
         return
