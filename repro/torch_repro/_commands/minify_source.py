@@ -70,7 +70,13 @@ class SourceMinification:
             )
             timeouts = source_timeouts(self.case, self.timeout)
             oracle = WorkerOracle(
-                workers, blobs, expected, repro.manifest.check_str, timeouts, self.should_stop
+                workers,
+                blobs,
+                expected,
+                repro.manifest.check_str,
+                timeouts,
+                self.case.seeded,
+                self.should_stop,
             )
             key = journal_key(repro.stable_digest, workers.call(ReadToolchain()), timeouts)
             journal = Journal(key, journal_file, terse=self.scrub)

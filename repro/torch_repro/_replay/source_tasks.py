@@ -38,10 +38,13 @@ class ReplaySource(SourceTask[Observation]):
 
     The one group in a wrong result's `suspects` has the line of the `yield`, and the code for the part that differs.
     That of an error has the user's lines of the statement that raised.
+
+    The case is invalid if it draws from one of the generators in `must_seed` without seeding it.
     """
 
     accuracy: bool = True
     check_str: str = ""
+    must_seed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ SAVED_TENSOR, STAND_IN = "v1.saved_tensor", "v1.stand_in"
 # In `State.backend`, this stands for `torch.export.export`. `State.options` then has its keyword arguments.
 EXPORT = "export"
 
+_SEEDING = {
+    "torch": r"\btorch\.manual_seed\(",
+    "random": r"(?<![\w.])random\w*\.seed\(",
+    "numpy": r"\.random\.seed\(",
+}
 _IMPORT_V1 = "from torch_repro import v1"
 _MAIN = 'if __name__ == "__main__":\n    v1.main(__file__)\n'
 
@@ -87,6 +92,12 @@ class SourceCase:
     def compiled_calls(self) -> list[ast.Call]:
         """Each `compile(function)(arguments)` in `calls`."""
         return [node for node in syntax.walk(self.calls) if isinstance(node, ast.Call) and callee_of(node)]
+
+    @property
+    def seeded(self) -> tuple[str, ...]:
+        """The libraries whose global random number generator `calls` seeds."""
+        code = ast.unparse(self.calls)
+        return tuple(library for library, seeding in _SEEDING.items() if re.search(seeding, code))
 
     @functools.cached_property
     def saved_tensors(self) -> list[SavedTensor]:

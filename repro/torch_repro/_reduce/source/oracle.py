@@ -34,13 +34,17 @@ class SourceOracle(Oracle[SourceCase], Protocol):
 
 @dataclass
 class WorkerOracle:
-    """`expected` is the failure that is being reduced."""
+    """`expected` is the failure that is being reduced, and `seeded` has the generators that its original seeds.
+
+    A candidate that has lost a seed which it needs gives other values in each run, and may fail by chance.
+    """
 
     workers: Workers
     blobs: Blobs
     expected: Failure
     check_str: str
     timeouts: dict[str, float]
+    seeded: tuple[str, ...]
     should_stop: Callable[[], bool] = lambda: False
 
     @property
@@ -48,7 +52,8 @@ class WorkerOracle:
         return self.workers.count
 
     def ask(self, case: SourceCase) -> "_PendingReplay":
-        task = ReplaySource(case, self.blobs, self.expected.traits.is_wrong_result, self.check_str)
+        compares = self.expected.traits.is_wrong_result
+        task = ReplaySource(case, self.blobs, compares, self.check_str, self.seeded)
         return _PendingReplay(self, self.workers.submit(task, self.timeouts))
 
     def callees(self, case: SourceCase) -> list[SourceCase]:

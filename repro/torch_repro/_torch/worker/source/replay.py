@@ -19,6 +19,7 @@ from torch_repro._torch.errors.signature import failure_of
 from torch_repro._torch.source import stand_ins
 from torch_repro._torch.source.function_text import CASE_FILE
 from torch_repro._torch.worker import state as process_state
+from torch_repro._torch.worker.source.generators import generator_states
 from torch_repro._torch.worker.source.running import Run, compiler_for, loaded, run_calls
 from torch_repro._torch.worker.source.sandbox import OutsideEffect
 from torch_repro._torch.worker.source.snapshots import Difference, differences
@@ -71,6 +72,7 @@ def _compare(task: ReplaySource, module: types.ModuleType) -> Observation:
         return run_calls(case, module, lambda function: function, copying=compares)
 
     eager = plain_run()
+    after_eager = generator_states()
     if stand_ins.used:
         return _invalid(f"It uses what could not be saved: {stand_ins.used[0]}.")
     if eager.error and not (
@@ -97,7 +99,12 @@ def _compare(task: ReplaySource, module: types.ModuleType) -> Observation:
     # What differs between two plain runs is not the compiler's doing, and nor is a branch on `is_compiling()`.
     with compiled_calls.claiming_to_compile():
         claiming = plain_run()
+    before = generator_states()
     again = plain_run()
+    after = generator_states()
+    # A run leaves a generator as it was if it draws nothing, and as the first run did if it seeds it.
+    if unseeded := [name for name in task.must_seed if after[name] not in (before[name], after_eager[name])]:
+        return _invalid(f"It draws from the generator of `{unseeded[0]}` without seeding it.")
     if type(again.error) is not type(eager.error):
         return _invalid("In plain Python it does not end the same way twice.")
     unsteady = _differences(case, eager, again)
