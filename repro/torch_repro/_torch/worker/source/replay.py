@@ -72,7 +72,7 @@ def _compare(task: ReplaySource, module: types.ModuleType) -> Observation:
         return run_calls(case, module, lambda function: function, copying=compares)
 
     eager = plain_run()
-    after_eager = generator_states()
+    after_eager = generator_states(task.must_seed)
     if stand_ins.used:
         return _invalid(f"It uses what could not be saved: {stand_ins.used[0]}.")
     if eager.error and not (
@@ -99,9 +99,9 @@ def _compare(task: ReplaySource, module: types.ModuleType) -> Observation:
     # What differs between two plain runs is not the compiler's doing, and nor is a branch on `is_compiling()`.
     with compiled_calls.claiming_to_compile():
         claiming = plain_run()
-    before = generator_states()
+    before = generator_states(task.must_seed)
     again = plain_run()
-    after = generator_states()
+    after = generator_states(task.must_seed)
     # A run leaves a generator as it was if it draws nothing, and as the first run did if it seeds it.
     if unseeded := [name for name in task.must_seed if after[name] not in (before[name], after_eager[name])]:
         return _invalid(f"It draws from the generator of `{unseeded[0]}` without seeding it.")
