@@ -155,7 +155,8 @@ def outside_effects():
             return x + 1
 
     def reads_the_clock(x):
-        return x + time.time_ns() % 1000003
+        # An integer is compared exactly. In a tensor, two times could be within the tolerance of each other.
+        return x + 1, time.time_ns()
 
     for function in (appends, saves, starts_a_child, reads_the_clock):
         torch.compile(function, backend="eager")(torch.ones(1))
