@@ -149,6 +149,23 @@ def test_views_and_writes_can_be_told():
     assert tensors.version(base) == before + 1
 
 
+def test_importing_the_traced_patterns_leaves_inductors_tables_to_the_first_graph():
+    program = """
+import sys
+from torch._inductor import pattern_matcher
+from torch._inductor.fx_passes import joint_graph
+from torch_repro._torch.compat import process
+
+process.import_patterns()
+assert any(".serialized_patterns._sfdp" in name for name in sys.modules)
+assert not pattern_matcher._known_precompiled_patterns
+joint_graph.lazy_init()
+assert pattern_matcher._known_precompiled_patterns
+"""
+    done = python("-c", program)
+    assert done.status == 0, done.stderr
+
+
 def test_a_fork_that_dies_holds_no_lock_of_its_parents():
     program = """
 import os, signal, torch

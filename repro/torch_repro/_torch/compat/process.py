@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import os
+import pkgutil
 import platform
 import sys
 import threading
@@ -48,6 +49,14 @@ def import_lazy_modules() -> None:
     import torch.export._trace  # noqa: F401
 
     sympy.simplify(sympy.Symbol("index") // 2)
+
+
+def import_patterns() -> None:
+    """Imports the patterns that torch ships already traced. They are plain data, which no setting changes."""
+    from torch._inductor.fx_passes import serialized_patterns
+
+    for module in pkgutil.iter_modules(serialized_patterns.__path__, f"{serialized_patterns.__name__}."):
+        importlib.import_module(module.name)
 
 
 def prepare_for_kernels() -> None:

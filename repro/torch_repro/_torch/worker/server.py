@@ -69,6 +69,7 @@ def _prepare(warm_up: str, device: str) -> None:
             probe.run()
             if warm_up == "headers":
                 process.prepare_for_kernels()
+            process.import_patterns()
         elif warm_up != "cold":
             process.import_lazy_modules()
             process.warm_up(build=warm_up == "built")
