@@ -31,6 +31,7 @@ def graph(x):
 def inputs(make):
     return [make.randn((16, 16))]
 """
+REFUSING = "{ echo 'error: this compiler accepts nothing'; exit 1; }"
 
 
 def launch_with(tmp_path, on_kernel):
@@ -98,6 +99,19 @@ def test_a_check_of_the_syntax_builds_nothing_and_finds_the_error_of_a_later_ker
         built = observe(workers, tmp_path, faulty).failure
         assert (checked.signature, checked.summary) == (built.signature, built.summary)
         assert observe(workers, tmp_path, healthy).outcome == "passed"
+
+
+@pytest.mark.parametrize(("on_kernel", "outcome"), [("true", "failed"), (REFUSING, "broken")])
+def test_an_error_of_syntax_counts_only_if_a_trivial_kernel_passes_the_same_check(
+    tmp_path, on_kernel, outcome
+):
+    case = case_of(TWO_KERNELS.replace("relu @ x", "relu + x"), options=planted("compile_error"))
+    with Workers(launch_with(tmp_path, f'echo "$*" >> builds; {on_kernel}'), "fork", 1, "built") as workers:
+        assert observe(workers, tmp_path, case, last_step="syntax_check").outcome == outcome
+    assert ["-fsyntax-only" in line for line in (tmp_path / "builds").read_text().splitlines()] == [
+        True,
+        True,
+    ]
 
 
 def test_a_correct_kernel_has_its_syntax_checked_only_once(tmp_path):

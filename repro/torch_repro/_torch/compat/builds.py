@@ -23,6 +23,7 @@ from torch_repro._workers.launch import FAILED_BUILDS_VARIABLE
 # Other workers are building too, and each compiler takes about 400 MB.
 _MOST_BUILDS_AT_ONCE = 4
 _KERNEL_THREAD = "kernel-build"
+_SYNTAX_ONLY = "-fsyntax-only"
 # The compiler's own crashes, and files that it cannot read or write, may not happen again.
 _MAY_NOT_RECUR = re.compile(r"internal compiler error|fatal error|PLEASE submit a bug report")
 
@@ -81,6 +82,10 @@ def is_remembered(error: BaseException) -> bool:
     return bool(saved and saved.exists())
 
 
+def came_from_syntax_check(error: BaseException) -> bool:
+    return _SYNTAX_ONLY in getattr(errors.chain(error)[-1], "cmd", ())
+
+
 def _saved_output(command: Iterable[str]) -> Path | None:
     # Inductor names a kernel's file by a hash of its text and its flags. A repeating command has that name twice.
     sources = {Path(word).name for word in command if re.search(r"/[a-z0-9]{52}(\.\w+)?\.cpp$", word)}
@@ -135,7 +140,7 @@ def stopping_after_syntax_check() -> Iterator[None]:
         saved = _saved_output(shlex.split(command))
         mark = saved and saved.with_suffix(".correct")
         if not mark or not mark.exists():
-            run(f"{command} -fsyntax-only -w", *args, **kwargs)
+            run(f"{command} {_SYNTAX_ONLY} -w", *args, **kwargs)
         if mark:
             with contextlib.suppress(OSError):
                 mark.touch()

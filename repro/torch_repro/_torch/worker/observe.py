@@ -142,7 +142,7 @@ class _Replay:
             and not gpu.kernel_fault(error)
             and errors.came_from_building(error)
             and not builds.is_remembered(error)
-            and (broken := _broken_toolchain(self._case.device))
+            and (broken := _broken_toolchain(self._case.device, builds.came_from_syntax_check(error)))
         ):
             return broken
         builds.remember_error(error)
@@ -247,14 +247,17 @@ class _Replay:
         return replace(failure, signature=Signature(RUN, causes=tuple(found)), suspects=tuple(found.values()))
 
 
-def _broken_toolchain(device: str) -> Observation | None:
-    """Builds a trivial kernel, and returns a `broken` observation if even that fails.
+def _broken_toolchain(device: str, only_syntax: bool) -> Observation | None:
+    """Builds a trivial kernel, or checks its syntax, and returns a `broken` observation if even that fails.
 
     No list of error messages could cover every way in which a toolchain breaks.
     """
     tracker.enter(EAGER)
     try:
-        process.build_a_new_kernel(device)
+        with builds.stopping_after_syntax_check() if only_syntax else contextlib.nullcontext():
+            process.build_a_new_kernel(device)
+    except backends.StoppedBeforeBuild:
+        return None
     except Exception as error:
         reason = failure_of(error, COMPILE).summary
         return Observation("broken", detail=f"The toolchain cannot build even `x + 1`: {reason}")
