@@ -1,9 +1,16 @@
 """A crash that usually has one signal, and sometimes another, is one flaky failure."""
 
+import signal
+
 import pytest
 
 from capture.programs import varying_signal
 from support.commands import capture, python, torch_repro
+from torch_repro._cli.main import main
+from torch_repro._replay.tasks import Replay
+from torch_repro._report.tasks import RunScript
+from torch_repro._store.repro import Repro
+from torch_repro._workers.task import WorkerExit
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +39,23 @@ def test_it_is_minified_and_its_script_waits_too(repro, tmp_path):
     assert result.data["ops_after"] == 1
     script = repro.path / "minified/standalone.py"
     assert python(script, SIGNALS="SA", TALLY=tmp_path / "second").status == 10
+
+
+def test_the_other_signal_in_the_confirmation_does_not_make_a_larger_case_the_result(repro, answer, tmp_path):
+    confirmations = iter([signal.SIGSEGV] * (repro.manifest.attempts - 1))
+
+    def crash(task):
+        if isinstance(task, RunScript):
+            return 10 if task.compiling else 0
+        if not isinstance(task, Replay) or "relu" not in [node.op for node in task.case.case().graph.nodes]:
+            return None
+        number = next(confirmations, signal.SIGABRT) if task.options.locate else signal.SIGABRT
+        return WorkerExit("run", -number, "")
+
+    answer(crash)
+    assert main(["minify", str(repro.path), "--out", str(tmp_path / "out")]) == 0
+    record = Repro.open(tmp_path / "out").manifest.minified
+    assert (record.ops_after, record.complete) == (1, True)
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ class MinifiedWriter:
             if warm.value == "reproduced" and warm.failure:
                 tried = self._script(directory, case, warm.failure, manifest(warm, False))
         verdict = Verdict.of(judge.observation_of(pending.result()), expected)
-        if verdict.value == "passed" and self.attempts > 1:
+        if not verdict.is_conclusive() and self.attempts > 1:
             verdict = judge.judge(
                 self.fresh, serialized, expected, confirming, oracle.timeouts, self.attempts
             )
