@@ -7,6 +7,7 @@ import pytest
 from capture.programs import varying_signal
 from support.commands import capture, python, torch_repro
 from torch_repro._cli.main import main
+from torch_repro._failures.verdict import Observation
 from torch_repro._replay.tasks import Replay
 from torch_repro._report.tasks import RunScript
 from torch_repro._store.repro import Repro
@@ -35,7 +36,8 @@ def test_a_run_waits_for_the_recorded_signal_and_does_not_forget_the_other(repro
 
 @pytest.mark.slow
 def test_it_is_minified_and_its_script_waits_too(repro, tmp_path):
-    result = torch_repro("minify", repro.path, SIGNALS="SA", TALLY=tmp_path / "tally")
+    # The workers share the tally, so with a shorter turn one of them could draw the rare signal every time.
+    result = torch_repro("minify", repro.path, SIGNALS="SAAAA", TALLY=tmp_path / "tally")
     assert result.data["ops_after"] == 1
     script = repro.path / "minified/standalone.py"
     assert python(script, SIGNALS="SA", TALLY=tmp_path / "second").status == 10
@@ -56,6 +58,21 @@ def test_the_other_signal_in_the_confirmation_does_not_make_a_larger_case_the_re
     assert main(["minify", str(repro.path), "--out", str(tmp_path / "out")]) == 0
     record = Repro.open(tmp_path / "out").manifest.minified
     assert (record.ops_after, record.complete) == (1, True)
+
+
+def test_a_confirmation_does_not_forget_the_other_signal_when_its_retries_pass(
+    repro, answer, tmp_path, capsys
+):
+    def crash(task):
+        if not isinstance(task, Replay) or "relu" not in [node.op for node in task.case.case().graph.nodes]:
+            return None
+        if task.alone:
+            return WorkerExit("run", -signal.SIGSEGV, "")
+        return Observation("passed") if task.options.locate else WorkerExit("run", -signal.SIGABRT, "")
+
+    answer(crash)
+    assert main(["minify", str(repro.path), "--out", str(tmp_path / "out")]) == 12
+    assert "but another: The process died of SIGSEGV" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from torch_repro._case.case import Case
 from torch_repro._case.serialized import SerializedCase
 from torch_repro._case.trace import Trace
 from torch_repro._failures.failure import Failure
-from torch_repro._failures.retries import retry_after_machine_faults
+from torch_repro._failures.retries import deciding_verdict, retry_after_machine_faults
 from torch_repro._failures.verdict import Verdict
 from torch_repro._reduce.graph.oracle import WorkerOracle
 from torch_repro._replay import judge
@@ -73,11 +73,14 @@ class MinifiedWriter:
             tried = None
             if warm.value == "reproduced" and warm.failure:
                 tried = self._script(directory, case, warm.failure, manifest(warm, False))
-        verdict = Verdict.of(judge.observation_of(pending.result()), expected)
-        if not verdict.is_conclusive() and self.attempts > 1:
-            verdict = judge.judge(
-                self.fresh, serialized, expected, confirming, oracle.timeouts, self.attempts
+
+        def confirm(attempt: int) -> Verdict:
+            replay = (
+                self.fresh.submit(Replay(serialized, confirming), oracle.timeouts) if attempt else pending
             )
+            return Verdict.of(judge.observation_of(replay.result()), expected)
+
+        verdict = deciding_verdict(confirm, self.attempts)
         verdict.observation.unless_broken()
         if verdict.value == "reproduced" and verdict.failure:
             # A failure that only a fresh process has still gets its script tried.
