@@ -9,7 +9,6 @@ from support.commands import capture, python, torch_repro
 from torch_repro._cli.main import main
 from torch_repro._failures.verdict import Observation
 from torch_repro._replay.tasks import Replay
-from torch_repro._report.tasks import RunScript
 from torch_repro._store.repro import Repro
 from torch_repro._workers.task import WorkerExit
 
@@ -47,8 +46,6 @@ def test_the_other_signal_in_the_confirmation_does_not_make_a_larger_case_the_re
     confirmations = iter([signal.SIGSEGV] * (repro.manifest.attempts - 1))
 
     def crash(task):
-        if isinstance(task, RunScript):
-            return 10 if task.compiling else 0
         if not isinstance(task, Replay) or "relu" not in [node.op for node in task.case.case().graph.nodes]:
             return None
         number = next(confirmations, signal.SIGABRT) if task.options.locate else signal.SIGABRT
