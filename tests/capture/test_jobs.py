@@ -68,8 +68,8 @@ def test_threads_and_children_are_watched(tmp_path):
     done = capture(tmp_path, PROGRAMS / "concurrent_work.py")
     assert done.status == 10, done.stderr
     assert [[op for op in ("sin", "cos", "tan") if f".{op}()" in r.source] for r in done.repros] == [
-        ["sin"],
         ["cos"],
+        ["sin"],
         ["tan"],
     ]
 

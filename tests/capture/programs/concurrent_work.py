@@ -1,4 +1,4 @@
-"""Wrong results in a thread, a forked child and a spawned one."""
+"""Wrong results in a forked child, a thread and a spawned child."""
 
 import multiprocessing
 import threading
@@ -25,9 +25,12 @@ def work(function):
 
 
 if __name__ == "__main__":
+    # So that the forked child inherits a connection to capture, which it must not use.
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(4))
+    # The fork comes first: in torch 2.11, Dynamo crashes in a child that was forked after another thread compiled.
     for start, function in [
-        (threading.Thread, in_thread),
         (multiprocessing.get_context("fork").Process, in_fork),
+        (threading.Thread, in_thread),
         (multiprocessing.get_context("spawn").Process, in_spawn),
     ]:
         worker = start(target=work, args=(function,))
