@@ -123,3 +123,24 @@ def test_an_output_of_a_dtype_with_little_arithmetic_gets_a_gradient(dtype):
         backward=True,
     )
     assert ReferenceRuns(Loaded(case, Blobs(()))).eager[Effect("gradient", "x")].abs().min() >= 1 / 8
+
+
+@pytest.mark.parametrize(("factor", "is_wrong"), [(1.0, False), (1.02, True)])
+def test_without_float64_a_gradient_may_skip_eagers_rounding_to_bfloat16(monkeypatch, factor, is_wrong):
+    """A bias's gradient sums the output's. No input moves it, so the perturbed runs excuse nothing."""
+    text = """
+        def graph(x, weight, bias):
+            y = torch.nn.functional.linear(x, weight, bias)
+            return (y,)
+        def inputs(make):
+            x = make.randn((2000, 2))
+            weight = make.randn((70, 2))
+            bias = make.randn((70,), requires_grad=True)
+            return [x, weight, bias]
+    """
+    loaded = Loaded(case_of(text, backward=True, autocast={"cpu": "bfloat16"}), Blobs(()))
+    references, key = ReferenceRuns(loaded), Effect("gradient", "bias")
+    unrounded = references.exact[key].float()
+    assert not torch.equal(unrounded, references.eager[key])
+    monkeypatch.setattr(references, "exact", {})
+    assert bool(accuracy.wrong_effects({key: unrounded * factor}, references, whole=False)) == is_wrong

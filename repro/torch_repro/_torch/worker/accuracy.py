@@ -35,6 +35,8 @@ class ReferenceResults(Protocol):
     def perturbed_runs(self) -> Sequence[Effects]: ...
     @property
     def undefined_value_runs(self) -> list[Effects]: ...
+    @property
+    def coarsest_step(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ def _judge(key: Effect, value: Any, references: ReferenceResults, strict: bool) 
         others = (_plain(item) for item in references.eager.values() if isinstance(item, torch.Tensor))
         return max((_magnitude(item) for item in others if item.is_floating_point()), default=0.0)
 
-    return compare(value, eager, lambda: references.exact.get(key), perturbed_runs, scale, strict=strict)
+    def exact() -> Any:
+        return references.exact.get(key)
+
+    return compare(value, eager, exact, perturbed_runs, scale, strict=strict, step=references.coarsest_step)
 
 
 def identical(one: Any, other: Any) -> bool:
@@ -105,11 +110,13 @@ def compare(
     scale: Callable[[], float] = lambda: 0.0,
     *,
     strict: bool = False,
+    step: float = 0.0,
 ) -> Difference | None:
     """Returns how `value` differs from `eager`, or None if rounding explains the difference.
 
     The callables are called only when needed. `exact` returns the float64 result or None, `perturbed_runs` the
-    results for slightly perturbed inputs, and `scale` the magnitude of the graph's other values.
+    results for slightly perturbed inputs, and `scale` the magnitude of the graph's other values. `step` is the
+    relative rounding error of the narrowest type that the graph computes in.
     """
     if identical(value, eager):
         return None
@@ -141,9 +148,11 @@ def compare(
     # What is this close to eager is within the same slack of float64, so that run is not needed.
     if _is_close(got, want, eps):
         return None
-    return _compare_floats(
-        got, want, next(iter(alike([exact()])), want), eps, lambda: alike(perturbed_runs()), scale
-    )
+    truth, slack = next(iter(alike([exact()])), None), _slack(eps)
+    if truth is None:
+        # Eager's own error is then unknown. It may have rounded a float32 result to 16 bits, which fusion skips.
+        truth, slack = want, max(slack, 2 * step)
+    return _compare_floats(got, want, truth, slack, lambda: alike(perturbed_runs()), scale)
 
 
 def _compare_integers(
@@ -178,7 +187,7 @@ def _compare_floats(
     got: torch.Tensor,
     want: torch.Tensor,
     exact: torch.Tensor,
-    eps: float,
+    slack: float,
     perturbed_runs: Callable[[], Iterable[torch.Tensor]],
     scale: Callable[[], float],
 ) -> Difference | None:
@@ -203,7 +212,6 @@ def _compare_floats(
     finite = _by_chunks(
         lambda got, want, exact: got.isfinite() & want.isfinite() & exact.isfinite(), got, want, exact
     )
-    slack = _slack(eps)
     error_of = functools.partial(_Error.of, exact, finite, _PEAK_FACTOR * slack)
     error, size = error_of(got), error_of(exact.new_zeros(()).expand_as(exact)).rms
     # Below the smallest normal number, a type has no relative precision.

@@ -42,6 +42,10 @@ class ReferenceRuns:
         self._draws_on_gpu = state.draws_on_gpu(before, self._generators)
 
     @functools.cached_property
+    def coarsest_step(self) -> float:
+        return _coarsest_step(self._loaded.case)
+
+    @functools.cached_property
     def exact(self) -> Effects:
         """The effects of a float64 run. Empty if the graph cannot run in float64, or draws other random numbers."""
         if self._draws_on_gpu:
