@@ -5,7 +5,7 @@ import functools
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -168,6 +168,11 @@ def is_dynamos_attribute(name: object) -> bool:
         "get_compiler_config",
         "_is_torch_compile",
     )
+
+
+def keys_that_dynamo_sets(mapping: Mapping[Any, Any]) -> tuple[str, ...]:
+    """Dynamo makes an optimizer's parameter group `capturable` on purpose, if its parameters are on a GPU."""
+    return ("capturable",) if "params" in mapping else ()
 
 
 @functools.cache

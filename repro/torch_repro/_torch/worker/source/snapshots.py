@@ -111,7 +111,9 @@ def _read(value: Any, copy: Snapshot) -> dict[str, Any]:
     elif isinstance(value, dict | collections.UserDict | collections.ChainMap):
         keys = [repr(key) if _is_plain(key) else f"key {index}" for index, key in enumerate(value)]
         copy.value = _Described(f"the keys {', '.join(keys)}" if keys else "no keys")
-        return {f"[{key}]": item for key, item in zip(keys, value.values(), strict=True)}
+        items = dict(zip(keys, value.values(), strict=True))
+        ignored = {repr(key) for key in compiled_calls.keys_that_dynamo_sets(value)}
+        return {f"[{key}]": item for key, item in items.items() if key not in ignored}
     elif isinstance(value, list | tuple | collections.deque | collections.UserList):
         copy.value = _Described(f"{len(value)} item{'s' * (len(value) != 1)}")
         names = [f".{name}" for name in getattr(type(value), "_fields", ())]
