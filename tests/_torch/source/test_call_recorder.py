@@ -342,3 +342,10 @@ def test_marked_sizes_are_marked_again_with_torchs_own_functions(recorded, mark)
     text, replayed, real = recorded(marks, [(x,), (x,)])
     assert replayed == real != ["{}", "{}"]
     assert "x._" not in text
+
+
+def test_a_module_is_found_although_its_package_has_a_function_of_that_name(recorded):
+    from torch.distributed._composable.contract import RegistryItem
+
+    _, replayed, real = recorded(lambda item: type(item).__name__, [(RegistryItem(),)])
+    assert replayed == real

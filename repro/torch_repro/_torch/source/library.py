@@ -37,6 +37,13 @@ def is_library(module_name: object) -> bool:
     )
 
 
+def is_shadowed(module_name: str) -> bool:
+    """Whether the module's dotted name gives something else, as when its package has a function of the same name."""
+    package, _, rest = module_name.partition(".")
+    found = _look_up(sys.modules[package], rest) if rest else None
+    return found is not None and found is not sys.modules.get(module_name)
+
+
 def _is_submodule(package: str, module: types.ModuleType) -> bool:
     """An extension module makes submodules that have no file."""
     return sys.modules.get(package) is not module and is_library(package)

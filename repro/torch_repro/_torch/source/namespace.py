@@ -16,7 +16,7 @@ import torch
 from torch_repro._replay.source_tasks import RESULT
 from torch_repro._source import syntax
 from torch_repro._source.case import CALLS, COMPILE
-from torch_repro._torch.source.library import LibraryName, is_library, library_name
+from torch_repro._torch.source.library import LibraryName, is_library, is_shadowed, library_name
 
 
 class Namespace:
@@ -51,6 +51,9 @@ class Namespace:
             return target.attribute
         package = target.module.partition(".")[0]
         name, _ = self.name_for((package, id(sys.modules[package])), package)
+        if target.attribute and is_shadowed(target.module):
+            first, dot, rest = target.attribute.partition(".")
+            return f"{self.imported_as(LibraryName(target.module, first), first)}{dot}{rest}"
         module = target.module if name == package else self.imported_as(LibraryName(target.module, ""), name)
         if name == package:
             self._imports.add(f"import {module}")
