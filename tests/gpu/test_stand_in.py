@@ -41,3 +41,20 @@ def test_a_fault_that_needs_the_lost_values_says_how_to_save_them(tmp_path):
     assert "A rerun with --calls 1:3 saves the real ones" in captured.reasons[0]
     (repro,) = capture(tmp_path, LATE_FAULT, "sevens", flags=["--calls", "1:3"]).repros
     assert repro.manifest.verified and not repro.manifest.notes
+
+
+def test_a_call_is_left_alone_while_the_program_records_a_cuda_graph(tmp_path):
+    (program := tmp_path / "records.py").write_text(
+        "import torch\n"
+        "from support.stand_in_cuda import StandInCuda\n"
+        "cuda, compiled = StandInCuda().install(), torch.compile(lambda x: x.log(), backend='eager')\n"
+        "cuda.start()\n"
+        "for call in range(1, 12):\n"
+        "    cuda.records_graph = call in (2, 10)\n"
+        "    compiled(torch.full((3,), -1.0 if cuda.records_graph else 1.0))\n"
+    )
+    captured = capture(tmp_path / "out", program, flags=["--watch-nan"])
+    assert (captured.status, captured.data["non_finite"]) == (0, [])
+    assert captured.reasons == ["the program records it into a CUDA graph, whose replays are not checked"]
+    # Call 11 takes the place of call 10.
+    assert (captured.data["calls"], captured.data["checked"]) == (11, 2)

@@ -3,6 +3,7 @@
 - The driver reads CUDA_VISIBLE_DEVICES once, at the first question.
 - A process cannot use CUDA if it was forked after that question found a GPU.
 - A kernel's fault is raised by the next call that waits for the GPU, and by every one after it.
+- Nothing may wait for the GPU while a CUDA graph is being recorded.
 """
 
 import os
@@ -18,6 +19,7 @@ class StandInCuda:
         self.count = self.asked_in = self.started_in = None
         self.fault = ""
         self.waits = 0
+        self.records_graph = False
 
     def functions(self):
         """Gives what replaces each function of `torch.cuda`."""
@@ -28,7 +30,7 @@ class StandInCuda:
             "is_available": lambda: self._device_count() > 0,
             "device_count": lambda: self._device_count(),
             "is_initialized": lambda: self.started_in == os.getpid(),
-            "is_current_stream_capturing": lambda: False,
+            "is_current_stream_capturing": lambda: self.records_graph,
             "current_device": lambda: self.start() or 0,
             "get_device_properties": lambda device=None: self.start() or card,
             "get_rng_state": lambda device=None: self.start() or torch.zeros(16, dtype=torch.uint8),
@@ -56,6 +58,8 @@ class StandInCuda:
     def _wait(self):
         self.start()
         self.waits += 1
+        if self.records_graph:
+            raise torch.AcceleratorError("CUDA error: operation not permitted when stream is capturing")
         if self.fault:
             raise torch.AcceleratorError(self.fault)
 

@@ -69,9 +69,18 @@ def name_and_capability(device: str) -> tuple[str, str]:
     return properties.name, f"{properties.major}.{properties.minor}"
 
 
+def is_recording_graph() -> bool:
+    """Whether the program is recording a CUDA graph. Kernels then do not run, and waiting for one is an error."""
+    try:
+        return has_started() and torch.cuda.is_current_stream_capturing()
+    except RuntimeError:
+        # A kernel has faulted, which the next wait reports.
+        return False
+
+
 def synchronize(device: torch.device | None = None) -> None:
     """Waits for the GPU, so that a kernel's fault is raised here and not by some later call."""
-    if has_started() and not torch.cuda.is_current_stream_capturing():
+    if has_started() and not is_recording_graph():
         torch.cuda.synchronize(device)
 
 

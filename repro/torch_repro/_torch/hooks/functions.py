@@ -46,6 +46,14 @@ class _Saved:
     seconds: float = 0.0
     snapshot: events.FunctionSnapshot | None = None
 
+    def snapshot_after_call(self, *notes: str) -> events.FunctionSnapshot:
+        assert self.snapshot
+        snapshot = replace(self.snapshot, seconds=self.seconds, notes=(*self.snapshot.notes, *notes))
+        # A call that moves its inputs to the GPU may be what starts CUDA.
+        if (device := snapshot.case.device_used(has_gpu=gpu.has_started())) != snapshot.hardware.device:
+            return replace(snapshot, hardware=process.hardware(device), toolchain=toolchain(True))
+        return snapshot
+
 
 @dataclass
 class _Function:
@@ -97,7 +105,8 @@ class FunctionWatch:
         is_kept = number <= _FIRST_CALLS or (
             function.has_traced and len(function.kept.calls) < _MOST_KEPT_CALLS
         )
-        if options.accuracy and not function.unsavable and (is_kept or _is_scheduled(number, options)):
+        is_due = options.accuracy and (is_kept or _is_scheduled(number, options))
+        if is_due and not function.unsavable and not gpu.is_recording_graph():
             saved = self._save(connection, function, call, number, _state_of(call))
         function.has_traced = False
         running.function, running.has_error, running.suppressed = function, False, None
@@ -181,8 +190,7 @@ class FunctionWatch:
             return None
 
     def _returned(self, connection: Connection, function: _Function, saved: _Saved, is_kept: bool) -> None:
-        assert saved.snapshot
-        snapshot, options = replace(saved.snapshot, seconds=saved.seconds), connection.options
+        snapshot, options = saved.snapshot_after_call(), connection.options
         if is_kept:
             function.kept = saved
         if options.stop_after_first or _is_scheduled(saved.calls[-1], options):
@@ -207,10 +215,8 @@ class FunctionWatch:
             return
         function.errors.add(kind)
         notes = () if saved else (_SAVED_LATE,)
-        if (
-            saved := saved or self._save(connection, function, call, function.calls, state)
-        ) and saved.snapshot:
-            snapshot = replace(saved.snapshot, seconds=saved.seconds, notes=(*saved.snapshot.notes, *notes))
+        if saved := saved or self._save(connection, function, call, function.calls, state):
+            snapshot = saved.snapshot_after_call(*notes)
             event = events.CheckFunction(
                 function.number, snapshot, type(error).__name__, snapshot.directories[0]
             )

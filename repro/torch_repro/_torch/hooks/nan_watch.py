@@ -16,7 +16,7 @@ from torch_repro._logs import log
 from torch_repro._replay.tasks import NonFiniteKind, NonFiniteValue
 from torch_repro._torch.case.non_finite import non_finite_in
 from torch_repro._torch.case.recording import StateBefore
-from torch_repro._torch.compat import hooks, tensors
+from torch_repro._torch.compat import gpu, hooks, tensors
 from torch_repro._torch.hooks.backward import report_backward
 from torch_repro._torch.hooks.graphs import Call, Graph
 
@@ -71,7 +71,9 @@ class NanWatch:
 
 def _report_unwatched(graph: Graph, error: Exception) -> None:
     log.debug("Watching a call for NaNs failed.", exc_info=error)
-    graph.connection.send(events.Skipped(graph.number, f"--watch-nan failed: {error!r}"))
+    # The program meets a kernel's fault too, and it is reported from there.
+    if not gpu.kernel_fault(error):
+        graph.connection.send(events.Skipped(graph.number, f"--watch-nan failed: {error!r}"))
 
 
 def _harmless(method: Callable[..., None]) -> Callable[..., None]:
@@ -80,7 +82,7 @@ def _harmless(method: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(method)
     def guarded(self: "_WatchedCall", *arguments: Any) -> None:
         # Compiled autograd traces the hooks of a backward pass.
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or gpu.is_recording_graph():
             return
         try:
             method(self, *arguments)

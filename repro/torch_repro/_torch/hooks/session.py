@@ -326,6 +326,9 @@ class Session:
         graph.calls += 1
         graph.last_shape_key = graph.recording.shape_key(arguments)
         connection.count_call(graph.number)
+        if gpu.is_recording_graph():
+            graph.note("the program records it into a CUDA graph, whose replays are not checked")
+            return run()
         call = Call(graph, graph.calls, arguments)
         watched = watch.before(call) if (watch := self._nan_watches.get(graph.number)) else None
         try:
