@@ -162,3 +162,27 @@ def test_generated_code_gets_no_old_values_from_the_allocator(monkeypatch):
 def test_another_accelerator_is_refused_by_name(device):
     seen = observe(SerializedCase.of(one_op("x.sin()", f"{device}:0"), Blobs(())), ReplayOptions())
     assert seen.outcome == "broken" and f"`{device}`" in seen.detail
+
+
+@pytest.mark.parametrize("in_checkpoint", [False, True])
+def test_a_fault_in_eager_is_blamed_on_the_operation_that_launched_it(cuda, monkeypatch, in_checkpoint):
+    last = "torch.ops.higher_order.tag_activation_checkpoint(subgraph_0, y)" if in_checkpoint else "y.cos()"
+    text = f"""
+        def subgraph_0(a):
+            b = a.cos()
+            return (b,)
+        def graph(x):
+            y = x.sin()
+            z = {last}
+            return (z,)
+        def inputs(make):
+            return [make.randn((3,))]
+    """
+    inputs = Loaded.inputs
+    # Copying the inputs to a GPU waits for it.
+    monkeypatch.setattr(
+        Loaded, "inputs", lambda *args, **kwargs: gpu.synchronize() or inputs(*args, **kwargs)
+    )
+    monkeypatch.setattr(torch.Tensor, "sin", lambda x: setattr(cuda, "fault", ILLEGAL_ACCESS) or x)
+    seen = observe(SerializedCase.of(case_of(text), Blobs(())), ReplayOptions())
+    assert seen.outcome == "invalid" and "without compiling too in `sin`" in seen.detail

@@ -44,7 +44,10 @@ class Eager(torch.fx.Interpreter):
     def run_node(self, n: torch.fx.Node) -> Any:
         paging.release()
         try:
-            return super().run_node(n)
+            value = super().run_node(n)
+            # A kernel's fault, such as a failed check of an index, would otherwise be blamed on a later operation.
+            gpu.synchronize()
+            return value
         except Exception as error:
             raise EagerError(n.meta.get(NODE_NAME, "")) from error
 

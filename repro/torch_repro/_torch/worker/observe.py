@@ -156,7 +156,7 @@ class _Replay:
 
     def _eager_failure(self, error: BaseException) -> str:
         case = self._case
-        if (inlined := Inlined.of(case)).within:
+        if (inlined := Inlined.of(case)).within and not gpu.lost_context():
             # The operation inside a checkpoint says more than the checkpoint does.
             try:
                 run_eager(Loaded(inlined.case, self._loaded.blobs))
