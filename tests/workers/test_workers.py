@@ -173,6 +173,21 @@ def test_a_planted_triton_bug(tmp_path, bug):
     assert (found.failure.kind, found.observation.hardware.device) == (bug, "cuda")
 
 
+@pytest.mark.cuda
+def test_a_kernels_fault_in_eager_does_not_spoil_the_next_verdict(tmp_path):
+    with Workers(Launch(), "persistent", 1, "cold", gpus=True) as workers:
+        found = [
+            verdict(workers, tmp_path, line=line, device=', device="cuda:0"').value
+            for line in (
+                "x.view(2)",
+                "x.relu()",
+                "torch.take(x, torch.full_like(x, 7, dtype=torch.int64))",
+                "x.relu()",
+            )
+        ]
+    assert found == ["invalid", "passed", "invalid", "passed"]
+
+
 def test_a_crash_points_at_the_kernel_that_was_running(workers, tmp_path):
     case = case_of(TWO_KERNELS, options=planted("runtime_error"), threads=2)
     found = judge.judge(workers, SerializedCase.of(case, Blobs((tmp_path,))), ABORT, ReplayOptions(), {})

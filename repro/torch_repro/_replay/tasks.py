@@ -41,11 +41,8 @@ class Replay(CaseTask[Observation]):
         return object() if self.alone else self.case.code
 
     def spoils_worker(self, result: Observation) -> bool:
-        # An error in a kernel may have damaged the GPU's context, even in eager.
-        if result.failure:
-            return result.failure.traits.may_damage_process
-        on_gpu = result.hardware is not None and result.hardware.device != "cpu"
-        return result.outcome == "broken" or (result.outcome == "invalid" and on_gpu)
+        # An error in eager does not count. If it cost the GPU's context, the worker says so itself.
+        return result.failure.traits.may_damage_process if result.failure else result.outcome == "broken"
 
 
 @dataclass(frozen=True)
