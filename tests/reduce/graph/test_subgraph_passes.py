@@ -10,7 +10,7 @@ from torch_repro._case.printer import print_function
 from torch_repro._reduce.graph.domain import graph_domain
 from torch_repro._reduce.graph.names import with_short_names
 from torch_repro._reduce.graph.order import complexity
-from torch_repro._reduce.graph.passes import rewiring, state, subgraphs, tidying
+from torch_repro._reduce.graph.passes import rewiring, subgraphs
 from torch_repro._search.problem import ReductionProblem
 from torch_repro._search.search import Search
 from torch_repro._store.blobs import Blobs
@@ -186,21 +186,3 @@ def test_a_body_never_returns_a_tuple_in_the_place_of_a_tensor(blobs):
         p.case.subgraphs["subgraph_body"].result for p in subgraphs.shrink_subgraphs(view_of(case, blobs))
     ]
     assert [[item.name for item in result] for result in results] == [["values"]]
-
-
-def test_no_trial_is_spent_on_dropping_the_function_that_is_the_backend(blobs):
-    text = """
-        def own_backend(module, examples):
-            return module
-        def unused():
-            pass
-        def graph(x):
-            y = x.sin()
-            return (y,)
-        def inputs(make):
-            return [make.randn((3,))]
-    """
-    view = view_of(case_of(text, backend={"python": "own_backend"}), blobs)
-    kept = ["".join(item.case.prelude) for item in (*tidying.tidy_up(view), *state.drop_code(view))]
-    assert all("own_backend" in code for code in kept)
-    assert any("unused" not in code for code in kept)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from torch_repro._case.case import Case
-from torch_repro._case.edit import global_names
-from torch_repro._case.graph import Function
-from torch_repro._case.named_code import named_paths
+from torch_repro._case.edit import dotted_names, global_names
+from torch_repro._case.graph import Function, paths
+from torch_repro._case.parse_graph import parse_argument
 from torch_repro._case.printer import import_lines
 from torch_repro._report.standalone import attention
 from torch_repro._torch.compat import spelling
@@ -51,9 +51,12 @@ def _modules_without_import(case: Case) -> Iterator[str]:
 
     A replay imports a dotted name by itself, so the search may have dropped an import that a script needs.
     """
+    state = case.state
+    settings = [state.backend, *state.options.values(), *state.settings.values()]
+    code = [value["python"] for value in settings if isinstance(value, dict) and set(value) == {"python"}]
     defined = global_names(Case(Function("graph", (), (), ()), {}, prelude=case.prelude))
     known = {"torch", "v1", *_STANDARD_MODULES, *dir(builtins), *defined}
-    for path in named_paths(case):
+    for path in [*dotted_names(case), *paths([parse_argument(text) for text in code])]:
         # The module ends before the last name, or before a class.
         parts = list(itertools.takewhile(lambda part: not part[:1].isupper(), path.split(".")[:-1]))
         if parts and parts[0] not in known and not any(path.startswith(f"{name}.") for name in case.imports):

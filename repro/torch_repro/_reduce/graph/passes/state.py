@@ -4,7 +4,6 @@ import functools
 from dataclasses import replace
 
 from torch_repro._case.case import Case
-from torch_repro._case.named_code import named_definitions
 from torch_repro._case.settings import Setting, settings_of
 from torch_repro._reduce.graph.passes.proposal import Proposals, in_chunks
 from torch_repro._reduce.graph.view import GraphView
@@ -40,6 +39,5 @@ def drop_code(view: GraphView) -> Proposals:
         )
         return replace(case, imports=imports, prelude=prelude)
 
-    case, needed = view.case, named_definitions(view.case)
-    spare = [text for text in (*case.imports, *case.prelude) if text not in needed]
-    return in_chunks(case, {text: functools.partial(drop, text) for text in spare})
+    case = view.case
+    return in_chunks(case, {text: functools.partial(drop, text) for text in (*case.imports, *case.prelude)})

@@ -5,7 +5,6 @@ from dataclasses import replace
 from torch_repro._case.case import Case
 from torch_repro._case.dynamism import specialized
 from torch_repro._case.edit import without_unused
-from torch_repro._case.named_code import named_definitions
 from torch_repro._case.settings import settings_of
 from torch_repro._reduce.graph.passes.proposal import Proposals
 from torch_repro._reduce.graph.passes.sizes import with_tiny_sizes
@@ -35,4 +34,4 @@ def _tidied(view: GraphView) -> Case:
     for setting in settings_of(case.state):
         if not setting.is_chosen:
             case = replace(case, state=setting.dropped_from(case.state))
-    return case if named_definitions(case) else replace(case, imports=(), prelude=())
+    return replace(case, imports=(), prelude=())
